@@ -1,0 +1,251 @@
+//! Connection URLs. No error here repeats any part of the text, since any part may be a misplaced password.
+
+use crate::{Invalid, serde_as_text};
+use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use secrecy::{ExposeSecret, SecretString};
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::str::FromStr;
+use url::Url;
+
+const ENCODE_HINT: &str = "if the password holds @ : / ? # or %, percent-encode it (@ is %40), \
+                           or leave it out and give it when asked or as the `password` key";
+const COMPONENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+const FILE_PATH: &AsciiSet = &CONTROLS.add(b'%').add(b'?').add(b' ');
+
+/// Where a connection leads. Its text form never holds the password.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Address {
+    Postgres(Server),
+    Sqlite(PathBuf),
+}
+
+/// The decoded parts of a server's URL.
+#[derive(Debug, Clone)]
+pub struct Server {
+    pub user: Option<String>,
+    /// A name, an IP address, or the directory of a Unix socket.
+    pub host: String,
+    pub port: Option<u16>,
+    pub database: Option<String>,
+    /// What follows the `?`. The connector knows which keys it takes.
+    pub options: BTreeMap<String, String>,
+    pub(crate) password: Option<SecretString>,
+}
+
+impl Address {
+    /// Whether the target is a file or on this machine.
+    pub fn is_local(&self) -> bool {
+        self.server().is_none_or(Server::is_local)
+    }
+
+    pub fn server(&self) -> Option<&Server> {
+        match self {
+            Self::Postgres(server) => Some(server),
+            Self::Sqlite(_) => None,
+        }
+    }
+
+    pub(crate) fn server_mut(&mut self) -> Option<&mut Server> {
+        match self {
+            Self::Postgres(server) => Some(server),
+            Self::Sqlite(_) => None,
+        }
+    }
+
+    pub fn scheme(&self) -> &'static str {
+        match self {
+            Self::Postgres(_) => "postgres",
+            Self::Sqlite(_) => "sqlite",
+        }
+    }
+}
+
+impl FromStr for Address {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let text = text.trim();
+        if text.len() > 4096 {
+            return Err(Invalid::new("a URL can be at most 4096 bytes"));
+        }
+        if text.contains(char::is_control) {
+            return Err(Invalid::new("the URL holds a line break or another control character"));
+        }
+        let (scheme, rest) = text.split_once(':').unwrap_or_default();
+        match scheme.to_ascii_lowercase().as_str() {
+            "postgres" | "postgresql" => Server::parse(text).map(Self::Postgres),
+            "sqlite" | "sqlite3" => sqlite_path(rest).map(Self::Sqlite),
+            _ => Err(Invalid::new(
+                "the URL must start with postgres:// or sqlite:, as in postgres://app@localhost/shop or sqlite:shop.db",
+            )),
+        }
+    }
+}
+
+fn sqlite_path(rest: &str) -> Result<PathBuf, Invalid> {
+    if rest.contains('?') {
+        return Err(Invalid::new("a sqlite: URL takes no options; write a ? in the file's name as %3F"));
+    }
+    match decode(rest.strip_prefix("//").unwrap_or(rest))?.as_str() {
+        "" | ":memory:" | "/:memory:" => Err(Invalid::new("a sqlite: URL must name a file, as in sqlite:shop.db")),
+        path => Ok(PathBuf::from(path).components().collect()),
+    }
+}
+
+impl Server {
+    pub fn is_local(&self) -> bool {
+        self.host == "localhost"
+            || self.host.starts_with('/')
+            || self.host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
+    }
+
+    fn parse(text: &str) -> Result<Self, Invalid> {
+        // An unescaped / ? or # in a password ends the authority early, and part of the password would pass for
+        // a host, a database or an option.
+        let after_authority =
+            text.split_once("//").and_then(|(_, rest)| rest.find(['/', '?', '#']).map(|i| &rest[i..]));
+        if after_authority.is_some_and(|tail| tail.contains(['@', '#'])) {
+            return Err(Invalid(format!("the URL is ambiguous, as @ or # follows its host: {ENCODE_HINT}")));
+        }
+        let url =
+            Url::parse(text).map_err(|cause| Invalid(format!("the URL is not valid ({cause}): {ENCODE_HINT}")))?;
+        if url.cannot_be_a_base() || !url.has_authority() {
+            return Err(Invalid::new("the URL needs :// after its scheme, as in postgres://app@localhost/shop"));
+        }
+        let mut options = BTreeMap::new();
+        for pair in url.query().unwrap_or_default().split('&').filter(|pair| !pair.is_empty()) {
+            let (key, value) = pair.split_once('=').ok_or_else(|| Invalid::new("a URL option has no = and value"))?;
+            if options.insert(decode(key)?.to_ascii_lowercase(), decode(value)?).is_some() {
+                return Err(Invalid::new("the URL gives one option twice"));
+            }
+        }
+        // libpq also takes each part as an option.
+        let mut part = |key: &str, in_place: &str| match (decode(in_place)?, options.remove(key)) {
+            (text, None) => Ok(Some(text).filter(|text| !text.is_empty())),
+            (text, option) if text.is_empty() => Ok(option),
+            _ => Err(Invalid(format!("the URL gives its {key} twice"))),
+        };
+        let user = part("user", url.username())?;
+        let password = part("password", url.password().unwrap_or_default())?.map(SecretString::from);
+        let database = part("dbname", url.path().trim_start_matches('/'))?;
+        let host = part("host", url.host_str().unwrap_or_default().trim_matches(['[', ']']))?
+            .ok_or_else(|| Invalid::new("the URL names no host; for a Unix socket add ?host=/var/run/postgresql"))?;
+        let port = part("port", &url.port().map(|port| port.to_string()).unwrap_or_default())?
+            .map(|port| port.parse().map_err(|_| Invalid::new("the URL's port is not a number up to 65535")))
+            .transpose()?;
+        if host.contains(',') {
+            return Err(Invalid::new("the URL names several hosts; give one"));
+        }
+        let host = if host.starts_with('/') { host } else { host.to_ascii_lowercase() };
+        Ok(Self { user, host, port, database, options, password })
+    }
+}
+
+fn decode(text: &str) -> Result<String, Invalid> {
+    let is_escape = |after: &str| after.as_bytes().get(..2).is_some_and(|hex| hex.iter().all(u8::is_ascii_hexdigit));
+    match percent_decode_str(text).decode_utf8() {
+        Ok(decoded) if text.split('%').skip(1).all(is_escape) && !decoded.contains('\0') => Ok(decoded.into_owned()),
+        _ => Err(Invalid::new("the URL holds a % that starts no valid escape; write a literal % as %25")),
+    }
+}
+
+impl PartialEq for Server {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.user, &self.host, self.port, &self.database, &self.options)
+            == (&other.user, &other.host, other.port, &other.database, &other.options)
+            && self.password.as_ref().map(ExposeSecret::expose_secret)
+                == other.password.as_ref().map(ExposeSecret::expose_secret)
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}://", self.scheme())?;
+        match self {
+            Self::Postgres(server) => server.fmt(f),
+            Self::Sqlite(path) => utf8_percent_encode(&path.to_string_lossy(), FILE_PATH).fmt(f),
+        }
+    }
+}
+
+impl fmt::Display for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let encode = |text| utf8_percent_encode(text, COMPONENT);
+        if let Some(user) = &self.user {
+            write!(f, "{}@", encode(user))?;
+        }
+        match self.host.parse() {
+            Ok(IpAddr::V6(ip)) => write!(f, "[{ip}]")?,
+            _ => encode(&self.host).fmt(f)?,
+        }
+        if let Some(port) = self.port {
+            write!(f, ":{port}")?;
+        }
+        if let Some(database) = &self.database {
+            write!(f, "/{}", encode(database))?;
+        }
+        for (i, (key, value)) in self.options.iter().enumerate() {
+            write!(f, "{}{}={}", if i == 0 { '?' } else { '&' }, encode(key), encode(value))?;
+        }
+        Ok(())
+    }
+}
+
+serde_as_text!(Address);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spellings_come_to_one_form_that_parses_back() {
+        for (typed, form) in [
+            ("postgresql://app@DB.internal:6432/shop", "postgres://app@db.internal:6432/shop"),
+            (" postgres://app:pw@[::1]/shop?sslmode=require\n", "postgres://app@[::1]/shop?sslmode=require"),
+            ("postgres://localhost?user=a%40b&dbname=my%20db&port=1", "postgres://a%40b@localhost:1/my%20db"),
+            ("postgres:///shop?host=/run/postgresql", "postgres://%2Frun%2Fpostgresql/shop"),
+            ("sqlite:/data/my shop.db", "sqlite:///data/my%20shop.db"),
+            ("sqlite:////data/shop.db", "sqlite:///data/shop.db"),
+            ("sqlite:shop.db", "sqlite://shop.db"),
+        ] {
+            assert_eq!(typed.parse::<Address>().unwrap().to_string(), form);
+            assert_eq!(form.parse::<Address>().unwrap().to_string(), form);
+        }
+    }
+
+    #[test]
+    fn a_password_is_decoded_once() {
+        for (typed, password) in [
+            ("postgres://app:q%407%23w%2F%3D%25z@h/d", "q@7#w/=%z"),
+            ("postgres://app:a%2540b@h/d", "a%40b"),
+            ("postgres://app:p@ss:w+rd@h/d", "p@ss:w+rd"),
+            ("postgres://app@h/d?password=a+b%26c", "a+b&c"),
+        ] {
+            let Address::Postgres(server) = typed.parse().unwrap() else { panic!("{typed}") };
+            assert_eq!(server.password.unwrap().expose_secret(), password);
+        }
+    }
+
+    #[test]
+    fn a_bad_url_is_refused_without_being_repeated() {
+        for typed in [
+            "app:canary@77@localhost/x",
+            "canary:x@localhost/x",
+            "postgres:app:canary@localhost/x",
+            "postgres://app:12/canary@localhost/x",
+            "postgres://app:12?canary=1@localhost/x",
+            "postgres://app:q@7#canary@localhost/x",
+            "postgres://app:can%zary@localhost/x",
+            "postgres://app:canary/x",
+            "postgres://app:canary@localhost:99999/x",
+            "postgres://app:canary@localhost/x?password=canary",
+            "postgres://app:can\nary@localhost/x",
+        ] {
+            let error = typed.parse::<Address>().expect_err(typed).to_string();
+            assert!(!error.contains("canary"), "{error}");
+        }
+    }
+}

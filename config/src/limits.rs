@@ -1,0 +1,118 @@
+use crate::{Env, Invalid, Period, words};
+use serde::{Deserialize, Serialize};
+use std::cmp::min;
+
+words! {
+    /// Whether DDL may be proposed at all. Ordered from tightest to loosest, as every limit is.
+    SchemaChanges { Deny = "deny", Approval = "approval" }
+}
+
+/// Lists each limit once, with the function that picks the tighter of two values.
+macro_rules! limits {
+    ($($(#[$doc:meta])* $key:ident: $type:ty, $tighter:path;)+) => {
+        /// The limits in force for a call.
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+        pub struct Limits { $($(#[$doc])* pub $key: $type),+ }
+
+        /// The limits that one level of the configuration sets.
+        #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+        #[serde(deny_unknown_fields)]
+        pub struct Overrides { $(#[serde(skip_serializing_if = "Option::is_none")] pub $key: Option<$type>),+ }
+
+        impl Limits {
+            /// An environment's policy may move a limit either way.
+            pub fn replaced_by(self, policy: &Overrides) -> Self {
+                Self { $($key: policy.$key.unwrap_or(self.$key)),+ }
+            }
+
+            /// Every other level can only tighten it.
+            pub fn tightened_by(self, level: &Overrides) -> Self {
+                Self { $($key: level.$key.map_or(self.$key, |value| $tighter(self.$key, value))),+ }
+            }
+
+            /// Each key with its value, for people to read.
+            pub fn entries(&self) -> Vec<(&'static str, String)> {
+                vec![$((stringify!($key), self.$key.to_string())),+]
+            }
+        }
+
+        impl From<Limits> for Overrides {
+            fn from(limits: Limits) -> Self {
+                Self { $($key: Some(limits.$key)),+ }
+            }
+        }
+    };
+}
+
+limits! {
+    /// For each client.
+    calls_per_minute: u32, min;
+    /// For each connection. Further calls queue until their deadline.
+    max_concurrent: u32, min;
+    max_rows: u32, min;
+    max_result_bytes: u32, min;
+    /// For a read.
+    timeout: Period, min;
+    write_timeout: Period, min;
+    schema_changes: SchemaChanges, min;
+    /// How long a request may wait for a decision.
+    approval_window: Period, min;
+    /// How long a call is held before it answers "pending".
+    approval_wait: Period, min;
+}
+
+impl Limits {
+    pub fn defaults(env: Env) -> Self {
+        let dev = Self {
+            calls_per_minute: 120,
+            max_concurrent: 8,
+            max_rows: 1000,
+            max_result_bytes: 32768,
+            timeout: Period::seconds(30),
+            write_timeout: Period::seconds(300),
+            schema_changes: SchemaChanges::Approval,
+            approval_window: Period::seconds(600),
+            approval_wait: Period::seconds(20),
+        };
+        match env {
+            Env::Dev | Env::Stage => dev,
+            Env::Prod => Self {
+                calls_per_minute: 60,
+                max_concurrent: 4,
+                max_rows: 200,
+                timeout: Period::seconds(10),
+                write_timeout: Period::seconds(60),
+                schema_changes: SchemaChanges::Deny,
+                ..dev
+            },
+        }
+    }
+}
+
+impl Overrides {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub(crate) fn validate(&self) -> Result<(), Invalid> {
+        let (instant, day) = ("1ms".parse()?, Period::hours(24));
+        within("calls_per_minute", self.calls_per_minute, 1, 1_000_000_000)?;
+        within("max_concurrent", self.max_concurrent, 1, 256)?;
+        within("max_rows", self.max_rows, 1, 1_000_000)?;
+        within("max_result_bytes", self.max_result_bytes, 1024, 4 << 20)?;
+        within("timeout", self.timeout, instant, day)?;
+        within("write_timeout", self.write_timeout, instant, day)?;
+        within("approval_window", self.approval_window, Period::seconds(1), day)?;
+        // Several AI apps give up on a call after a minute.
+        within("approval_wait", self.approval_wait, Period::seconds(0), Period::seconds(45))
+    }
+}
+
+fn within<T: Ord + std::fmt::Display>(key: &str, value: Option<T>, least: T, most: T) -> Result<(), Invalid> {
+    match value {
+        Some(value) if value < least || value > most => {
+            Err(Invalid(format!("{key} must be from {least} to {most}, not {value}")))
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,148 @@
+use crate::{Address, Invalid, Limits, Name, Overrides, Password, ToolRef, suggest, words};
+use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, BTreeSet};
+
+words! {
+    Env { Dev = "dev", Stage = "stage", Prod = "prod" }
+}
+
+words! {
+    /// What an endpoint does with calls to one tool of one connection.
+    Mode {
+        /// Not listed and not callable.
+        Off = "off",
+        /// Reads run; anything else waits for a person.
+        ReadOnly = "read-only",
+        /// Everything waits for a person.
+        Approval = "approval",
+        /// Everything runs. Policy, limits, masking and audit still apply.
+        Bypass = "bypass",
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Config {
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub policies: BTreeMap<Env, Overrides>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub connections: BTreeMap<Name, Connection>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub endpoints: BTreeMap<Name, Endpoint>,
+}
+
+/// A system that Gaterook reaches on an agent's behalf.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Connection {
+    pub url: Address,
+    pub env: Env,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub password: Option<Password>,
+    /// The certificates to trust, in PEM. The text is stored, as an agent might edit a file.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ca: Option<String>,
+    #[serde(default, skip_serializing_if = "Overrides::is_empty")]
+    pub limits: Overrides,
+}
+
+/// A set of connections that clients reach as one MCP server.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Endpoint {
+    pub env: Env,
+    pub connections: BTreeSet<Name>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub read_only: bool,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub modes: BTreeMap<ToolRef, Mode>,
+    #[serde(default, skip_serializing_if = "Overrides::is_empty")]
+    pub limits: Overrides,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub tool_limits: BTreeMap<ToolRef, Overrides>,
+}
+
+impl Config {
+    pub fn policy(&self, env: Env) -> Limits {
+        let defaults = Limits::defaults(env);
+        self.policies.get(&env).map_or(defaults, |policy| defaults.replaced_by(policy))
+    }
+
+    /// Checks all that needs no knowledge of a connector.
+    pub fn validate(&self) -> Result<(), Invalid> {
+        for (env, policy) in &self.policies {
+            policy.validate().map_err(|e| e.at(format_args!("policies.{env}")))?;
+        }
+        for (name, connection) in &self.connections {
+            connection.validate().map_err(|e| e.at(format_args!("connections.{name}")))?;
+        }
+        for (name, endpoint) in &self.endpoints {
+            endpoint.validate(&self.connections).map_err(|e| e.at(format_args!("endpoints.{name}")))?;
+        }
+        Ok(())
+    }
+}
+
+impl Connection {
+    pub fn new(url: Address, env: Env) -> Self {
+        Self { url, env, password: None, ca: None, limits: Overrides::default() }
+    }
+
+    /// Moves a password that was typed inside the URL to the `password` key.
+    pub fn lift_password(&mut self) -> Result<(), Invalid> {
+        if let Some(password) = self.url.server_mut().and_then(|server| server.password.take())
+            && self.password.replace(Password::Given(password)).is_some()
+        {
+            return Err(Invalid::new("there is a password in the URL and a `password` key; keep one"));
+        }
+        Ok(())
+    }
+
+    fn validate(&self) -> Result<(), Invalid> {
+        if self.url.server().is_none() && (self.password.is_some() || self.ca.is_some()) {
+            return Err(Invalid::new("a file takes no `password` or `ca`"));
+        }
+        self.limits.validate()
+    }
+}
+
+impl Endpoint {
+    pub fn new(env: Env, connections: BTreeSet<Name>) -> Self {
+        let (modes, limits, tool_limits) = Default::default();
+        Self { env, connections, read_only: false, modes, limits, tool_limits }
+    }
+
+    /// The tools that `modes` and `tool_limits` speak of.
+    pub fn named_tools(&self) -> impl Iterator<Item = &ToolRef> {
+        self.modes.keys().chain(self.tool_limits.keys())
+    }
+
+    /// Drops a connection and all that was set for it.
+    pub fn detach(&mut self, connection: &Name) {
+        self.connections.remove(connection);
+        self.modes.retain(|tool, _| tool.connection != *connection);
+        self.tool_limits.retain(|tool, _| tool.connection != *connection);
+    }
+
+    fn validate(&self, connections: &BTreeMap<Name, Connection>) -> Result<(), Invalid> {
+        for name in &self.connections {
+            let connection = connections.get(name).ok_or_else(|| {
+                let hint = suggest(name.as_str(), connections.keys().map(Name::as_str));
+                Invalid(format!("there is no connection `{name}`{hint}"))
+            })?;
+            if (connection.env == Env::Prod) != (self.env == Env::Prod) {
+                return Err(Invalid(format!(
+                    "connection `{name}` is {} and the endpoint is {}; prod goes only with prod",
+                    connection.env, self.env
+                )));
+            }
+        }
+        if let Some(tool) = self.named_tools().find(|tool| !self.connections.contains(&tool.connection)) {
+            return Err(Invalid(format!("`{tool}` names a connection that this endpoint does not have")));
+        }
+        if let Some((tool, _)) = self.modes.iter().find(|(_, mode)| self.read_only && **mode == Mode::Bypass) {
+            return Err(Invalid(format!("`{tool}` cannot be in bypass on a read-only endpoint")));
+        }
+        self.tool_limits.values().chain([&self.limits]).try_for_each(Overrides::validate)
+    }
+}

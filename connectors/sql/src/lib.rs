@@ -1,0 +1,28 @@
+//! The SQL connector. The tools, classification and the shape of results are written once; an [`engine::Engine`]
+//! supplies only what differs between servers.
+
+mod engine;
+mod postgres;
+mod sqlite;
+mod statement;
+mod tools;
+
+use gaterook_config::{Connection, Invalid, Server};
+use gaterook_core::{Connector, Secrets};
+use std::path::Path;
+use std::sync::Arc;
+use tools::Sql;
+
+/// Checks the settings. Nothing is opened until the first call.
+pub fn postgres(
+    server: &Server,
+    connection: &Connection,
+    secrets: Arc<dyn Secrets>,
+) -> Result<Arc<dyn Connector>, Invalid> {
+    Ok(Arc::new(Sql(Arc::new(postgres::Postgres::new(server, connection, secrets)?))))
+}
+
+/// `own_store` is Gaterook's own database, which no connection may open.
+pub fn sqlite(file: &Path, own_store: &Path) -> Result<Arc<dyn Connector>, Invalid> {
+    Ok(Arc::new(Sql(Arc::new(sqlite::Sqlite::new(file, own_store)?))))
+}

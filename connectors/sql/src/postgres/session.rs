@@ -1,0 +1,240 @@
+//! One logged-in connection.
+
+use super::relay::{Column, Seen, relay};
+use super::settings::{Settings, packet};
+use crate::engine::row_too_large;
+use futures_util::TryStreamExt;
+use gaterook_core::Fault;
+use parking_lot::Mutex;
+use secrecy::ExposeSecret;
+use sqlx::postgres::{PgConnectOptions, PgConnection, PgDatabaseError, PgErrorPosition, PgRow, PgSeverity, PgSslMode};
+use sqlx::{AssertSqlSafe, ConnectOptions, Executor, Row as _, SqlSafeStr};
+use std::io;
+use std::ops::ControlFlow;
+use std::os::unix::fs::PermissionsExt;
+use std::sync::Arc;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::UnixListener;
+
+pub struct Session {
+    connection: PgConnection,
+    seen: Arc<Mutex<Seen>>,
+    /// A query was sent, and its answer has not been read to the end.
+    busy: bool,
+    /// It ran something that may have left state behind.
+    pub tainted: bool,
+}
+
+pub struct Row<'a> {
+    row: &'a PgRow,
+    types: &'a [u32],
+}
+
+impl Row<'_> {
+    /// Each cell's type and text.
+    pub fn cells(&self) -> impl Iterator<Item = Result<(u32, Option<&str>), Fault>> {
+        let text = |i| self.row.try_get_unchecked(i).map_err(|cause| Fault::Rejected(cause.to_string()));
+        self.types.iter().enumerate().map(move |(i, oid)| Ok((*oid, text(i)?)))
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.cells().flatten().map(|(_, text)| text.map_or(0, str::len)).sum()
+    }
+}
+
+impl Session {
+    pub async fn open(settings: &Settings) -> Result<Self, Fault> {
+        let password = settings.password()?;
+        let open = async {
+            let server = settings.dial().await?;
+            // sqlx takes an address and not a stream, so the relay listens for it once, where only this user can.
+            let directory = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o700)).tempdir()?;
+            let listener = UnixListener::bind(directory.path().join(".s.PGSQL.5432"))?;
+            let options = PgConnectOptions::new_without_pgpass()
+                .socket(directory.path())
+                .port(5432)
+                .ssl_mode(PgSslMode::Disable)
+                .username(&settings.user)
+                .password(password.expose_secret())
+                .statement_cache_capacity(0)
+                .disable_statement_logging();
+            let seen = Arc::<Mutex<Seen>>::default();
+            let accept = async {
+                let (driver, _) = listener.accept().await?;
+                tokio::spawn(relay(driver, server, settings.startup_packet(), seen.clone()));
+                Ok(())
+            };
+            let (connection, ()) = tokio::try_join!(options.connect(), accept)?;
+            Ok(Self { connection, seen, busy: false, tainted: false })
+        };
+        let why = match tokio::time::timeout(settings.connect_timeout, open).await {
+            Ok(Ok(session)) => return Ok(session),
+            Ok(Err(sqlx::Error::Database(error))) => error.message().into(),
+            Ok(Err(sqlx::Error::Io(cause))) => cause.to_string(),
+            Ok(Err(other)) => other.to_string(),
+            Err(_) => format!("no answer in {} s", settings.connect_timeout.as_secs()),
+        };
+        Err(Fault::Outage(format!("cannot log in at {}: {why}", settings.target)))
+    }
+
+    /// Runs an agent's statement between text of our own, in one round trip.
+    ///
+    /// `after` must hold no quote, `$` or `*/`, which could close something that the statement left open.
+    pub async fn run(
+        &mut self,
+        before: &str,
+        statement: &str,
+        after: &str,
+        each: impl FnMut(Row<'_>) -> Result<ControlFlow<()>, Fault>,
+    ) -> Result<(), Fault> {
+        // Text with no semicolon cannot be two statements. For any other, the server proves that it is one.
+        if statement.contains(';') {
+            self.parse(statement).await.map_err(|error| self.fault(error, 0))?;
+        }
+        self.batch(format!("{before}{statement}\n{after}"), before.len(), each).await
+    }
+
+    /// Runs text of our own, and returns its rows with NULL as the empty string.
+    pub async fn query(&mut self, sql: &str) -> Result<Vec<Vec<String>>, Fault> {
+        let mut rows = Vec::new();
+        let each = |row: Row<'_>| {
+            rows.push(row.cells().map(|cell| Ok(cell?.1.unwrap_or_default().into())).collect::<Result<_, _>>()?);
+            Ok(ControlFlow::Continue(()))
+        };
+        self.batch(sql.into(), 0, each).await.map(|()| rows)
+    }
+
+    /// Has the server read the grammar and nothing more: it refuses two statements before it looks into either.
+    pub async fn check_syntax(&mut self, statement: &str) -> Result<(), Fault> {
+        const FIRST: &str = "SELECT;";
+        match self.parse(&format!("{FIRST}{statement}")).await {
+            Err(error) if server_error(&error).is_none_or(|error| error.routine() != Some("exec_parse_message")) => {
+                Err(self.fault(error, FIRST.len()))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn parse(&mut self, sql: &str) -> Result<(), sqlx::Error> {
+        self.busy = true;
+        let parsed = self.connection.prepare(AssertSqlSafe(sql).into_sql_str()).await;
+        self.busy = false;
+        parsed.map(drop)
+    }
+
+    /// `offset` is where the agent's own text starts, for error positions.
+    async fn batch(
+        &mut self,
+        sql: String,
+        offset: usize,
+        mut each: impl FnMut(Row<'_>) -> Result<ControlFlow<()>, Fault>,
+    ) -> Result<(), Fault> {
+        self.busy = true;
+        self.seen.lock().columns = None;
+        let (mut rows, mut types) = (sqlx::raw_sql(AssertSqlSafe(sql)).fetch(&mut self.connection), None);
+        let ended = loop {
+            match rows.try_next().await {
+                Ok(Some(row)) => {
+                    let oids = || self.seen.lock().columns.iter().flatten().map(|column| column.type_oid).collect();
+                    let types: &Vec<u32> = types.get_or_insert_with(oids);
+                    if each(Row { row: &row, types })?.is_break() {
+                        return Ok(());
+                    }
+                }
+                ended => break ended,
+            }
+        };
+        drop(rows);
+        self.busy = self.seen.lock().row_too_large;
+        // After an error the transaction is still open, and aborted.
+        self.tainted |= ended.is_err();
+        ended.map(drop).map_err(|error| self.fault(error, offset))
+    }
+
+    fn fault(&self, error: sqlx::Error, offset: usize) -> Fault {
+        const QUERY_CANCELED: &str = "57014";
+        let Some(error) = server_error(&error) else {
+            return if self.seen.lock().row_too_large { row_too_large() } else { Fault::Outage(error.to_string()) };
+        };
+        let mut message = error.message().to_owned();
+        if error.severity() != PgSeverity::Error {
+            return Fault::Outage(message);
+        }
+        if error.code() == QUERY_CANCELED && message.contains("statement timeout") {
+            return Fault::Deadline;
+        }
+        if let Some(PgErrorPosition::Original(position)) =
+            error.position().filter(|_| !message.contains("end of input"))
+            && position > offset
+        {
+            message += &format!(" at character {}", position - offset);
+        }
+        message += &format!(" (SQLSTATE {})", error.code());
+        for (label, text) in [("Hint", error.hint()), ("Detail", error.detail())] {
+            message.extend(text.map(|text| format!(". {label}: {}", text.trim_end_matches('.'))));
+        }
+        Fault::Rejected(message)
+    }
+
+    pub fn take_columns(&mut self) -> Option<Vec<Column>> {
+        self.seen.lock().columns.take()
+    }
+
+    pub fn put_columns(&mut self, columns: Option<Vec<Column>>) {
+        self.seen.lock().columns = columns;
+    }
+
+    /// How many rows the last statement changed, if it is of a kind that says.
+    pub fn rows_changed(&self) -> Option<u64> {
+        let tag = String::from_utf8_lossy(&self.seen.lock().tag).into_owned();
+        let mut words = tag.trim_end_matches('\0').split(' ');
+        words.next().filter(|command| ["INSERT", "UPDATE", "DELETE", "MERGE"].contains(command))?;
+        words.next_back()?.parse().ok()
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.busy
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.seen.lock().closed
+    }
+
+    /// Whether the next call can have it as it is.
+    pub fn is_clean(&self) -> bool {
+        !self.busy && !self.tainted && !self.seen.lock().in_transaction
+    }
+
+    /// Puts back the state that it had at login.
+    pub async fn reset(&mut self) -> Result<(), Fault> {
+        // An empty query first waits out the answer to a failed one, so that the state is known.
+        self.query("").await?;
+        if self.seen.lock().in_transaction {
+            self.query("ROLLBACK").await?;
+        }
+        self.query("DISCARD ALL").await?;
+        self.tainted = false;
+        Ok(())
+    }
+
+    /// Asks the server to stop this session's query. Closing the socket alone would leave it running.
+    pub async fn cancel(&self, settings: &Settings) -> io::Result<()> {
+        const CANCEL_REQUEST: u32 = 80877102;
+        let request = packet(CANCEL_REQUEST, &self.seen.lock().cancel_key);
+        let mut stream = settings.dial().await?;
+        stream.write_all(&request).await?;
+        stream.flush().await?;
+        // The server's only answer is to hang up, once it has acted.
+        let _ = stream.read_u8().await;
+        Ok(())
+    }
+
+    /// Says goodbye, so that the server logs no broken connection.
+    pub async fn close(self) {
+        let _ = sqlx::Connection::close(self.connection).await;
+    }
+}
+
+fn server_error(error: &sqlx::Error) -> Option<&PgDatabaseError> {
+    error.as_database_error()?.try_downcast_ref()
+}

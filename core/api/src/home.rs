@@ -1,0 +1,97 @@
+use crate::{Failure, FailureKind};
+use gaterook_config::Name;
+use secrecy::{ExposeSecret, SecretString};
+use std::fs::{DirBuilder, File};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+/// The private directory that holds all of Gaterook's state.
+#[derive(Debug, Clone)]
+pub struct Home(PathBuf);
+
+impl Home {
+    /// The given directory, else `~/.gaterook`. AI apps start the bridge with almost no environment, so nothing
+    /// here may depend on `XDG_*` or `TMPDIR`.
+    pub fn locate(given: Option<&Path>) -> Result<Self, Failure> {
+        let path = given.map(Path::to_owned).or_else(|| Some(std::env::home_dir()?.join(".gaterook")));
+        path.and_then(|path| std::path::absolute(path).ok())
+            .map(Self)
+            .ok_or_else(|| FailureKind::Usage.because("cannot tell where the home is; pass --home"))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn store(&self) -> PathBuf {
+        self.0.join("gaterook.db")
+    }
+
+    pub fn audit_head(&self) -> PathBuf {
+        self.0.join("audit.head")
+    }
+
+    pub fn lock(&self) -> PathBuf {
+        self.0.join("daemon.lock")
+    }
+
+    pub fn admin_socket(&self) -> PathBuf {
+        self.0.join("admin.sock")
+    }
+
+    pub fn agent_socket(&self) -> PathBuf {
+        self.0.join("agent.sock")
+    }
+
+    pub fn grant(&self, client: &Name) -> PathBuf {
+        self.0.join(format!("clients/{client}.grant"))
+    }
+
+    /// The tool list that a client's bridge last saw.
+    pub fn tool_list(&self, client: &Name) -> PathBuf {
+        self.0.join(format!("clients/{client}.tools.json"))
+    }
+
+    /// Why a socket in this home did not answer, and what to do about it.
+    pub fn unreachable(&self, cause: &io::Error) -> Failure {
+        let home = self.0.display();
+        FailureKind::NotRunning.because(match cause.kind() {
+            io::ErrorKind::NotFound if !self.store().exists() => {
+                format!("there is no Gaterook home at {home}; create it with `gaterook init`")
+            }
+            io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => {
+                format!("the Gaterook daemon is not running for {home}; start it with `gaterookd`")
+            }
+            _ => format!("the Gaterook daemon for {home} does not answer: {cause}"),
+        })
+    }
+}
+
+/// Replaces a file in one step with one that only its owner can read.
+pub fn write_private(path: &Path, contents: &[u8]) -> io::Result<()> {
+    let directory = path.parent().unwrap_or(path);
+    DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
+    let mut file = tempfile::NamedTempFile::new_in(directory)?;
+    file.write_all(contents)?;
+    file.as_file().sync_data()?;
+    file.persist(path)?;
+    Ok(())
+}
+
+/// Reads a file that holds one secret. An editor's byte order mark and final line break are not part of it.
+pub fn read_secret_file(path: &Path) -> Result<SecretString, Failure> {
+    const MAX_BYTES: usize = 1024;
+    let invalid = |cause: &dyn std::fmt::Display| FailureKind::Invalid.because(format!("{}: {cause}", path.display()));
+    let mut text = String::with_capacity(MAX_BYTES + 1);
+    File::open(path)
+        .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_string(&mut text))
+        .map_err(|cause| invalid(&cause))?;
+    let text = SecretString::from(text);
+    match text.expose_secret().trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']) {
+        _ if text.expose_secret().len() > MAX_BYTES => Err(invalid(&"the file is longer than 1024 bytes")),
+        "" => Err(invalid(&"the file is empty")),
+        secret if secret.contains(['\r', '\n']) => Err(invalid(&"the file must hold one line")),
+        secret => Ok(secret.into()),
+    }
+}

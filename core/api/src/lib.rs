@@ -1,0 +1,19 @@
+//! What the daemon and its own clients (the CLI, the bridge and the dashboard) say to each other.
+
+pub mod agent;
+pub mod audit;
+mod client;
+mod failure;
+mod home;
+mod id;
+pub mod routes;
+mod views;
+
+pub use client::{Admin, Events, PASSPHRASE_HEADER};
+pub use failure::{Failure, FailureKind};
+pub use home::{Home, read_secret_file, write_private};
+pub use id::CallId;
+pub use views::*;
+
+/// The most bytes in one MCP message or one admin request.
+pub const MAX_MESSAGE_BYTES: usize = 4 << 20;

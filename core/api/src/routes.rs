@@ -1,0 +1,104 @@
+//! The admin API: each route is a POST of one JSON request to the Unix socket.
+
+use crate::audit::{Finding, Record, Verification};
+use crate::{CallId, ChangesView, Pausable, RequestView, SetupView, StatusView, TokenView};
+use gaterook_config::{Config, Name, Period};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
+
+pub trait Route: Serialize + DeserializeOwned + Send + 'static {
+    const PATH: &str;
+    const ACCESS: Access;
+    type Response: Serialize + DeserializeOwned;
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    /// Can only show that the daemon is up, or make it safer.
+    Open,
+    /// Needs the operator passphrase.
+    Operator,
+    /// Needs the recovery code in its place.
+    Recovery,
+}
+
+macro_rules! routes {
+    ($($(#[$doc:meta])* $access:ident $path:literal $request:ident { $($fields:tt)* } -> $response:ty;)+) => {
+        pub const ALL: &[(&str, Access)] = &[$(($path, Access::$access)),+];
+
+        $(
+            $(#[$doc])*
+            #[derive(Serialize, Deserialize)]
+            #[serde(deny_unknown_fields)]
+            pub struct $request { $($fields)* }
+
+            impl Route for $request {
+                const PATH: &str = $path;
+                const ACCESS: Access = Access::$access;
+                type Response = $response;
+            }
+        )+
+    };
+}
+
+routes! {
+    Open "/v1/status" Status {} -> StatusView;
+    Operator "/v1/unlock" Unlock {} -> StatusView;
+    /// Unlocks, and replaces a forgotten passphrase.
+    Recovery "/v1/recover" Recover { pub new_passphrase: String } -> StatusView;
+    /// Answers with each new audit record as a line of JSON, for as long as the caller listens.
+    Operator "/v1/events" Watch {} -> Record;
+
+    Operator "/v1/setup" ShowSetup {} -> SetupView;
+    Operator "/v1/config/apply" Apply {
+        pub config: Config,
+        /// Remove what `config` does not mention.
+        pub prune: bool,
+        /// Only report what would change.
+        pub dry_run: bool,
+        /// Refuse if the configuration has moved on from this revision.
+        pub revision: Option<u64>,
+        pub confirmed: BTreeSet<Name>,
+    } -> ChangesView;
+    /// Answers with the server's name and version.
+    Operator "/v1/connection/test" TestConnection { pub name: Name } -> String;
+    Open "/v1/pause" Pause { pub what: Pausable } -> ();
+    Operator "/v1/resume" Resume { pub what: Pausable } -> ();
+
+    /// Answers with the grant, which is never shown again.
+    Operator "/v1/client/add" AddClient { pub name: Name, pub endpoint: Name, pub ttl: Option<Period> } -> String;
+    Operator "/v1/client/revoke" RevokeClient { pub name: Name } -> ();
+    Operator "/v1/client/token" IssueToken { pub name: Name, pub ttl: Period } -> TokenView;
+
+    Operator "/v1/approval/list" ListRequests { pub all: bool } -> Vec<RequestView>;
+    Operator "/v1/approval/show" ShowRequest { pub id: CallId } -> RequestView;
+    /// Answers once the action has run.
+    Operator "/v1/approval/approve" Approve { pub id: CallId, pub digest: String } -> RequestView;
+    Open "/v1/approval/deny" Deny { pub id: CallId, pub reason: Option<String> } -> ();
+
+    /// Newest first.
+    Operator "/v1/audit/list" ListAudit { pub limit: u32, pub before: Option<u64> } -> Vec<Record>;
+    /// One call's records, oldest first.
+    Operator "/v1/audit/show" ShowAudit { pub of: AuditKey } -> Vec<Record>;
+    Operator "/v1/audit/verify" VerifyAudit {} -> Verification;
+    /// Accepts the findings that were shown, so that calls can run again.
+    Operator "/v1/audit/acknowledge" Acknowledge { pub findings: Vec<Finding> } -> Verification;
+}
+
+/// A call, or a record by its number.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum AuditKey {
+    Seq(u64),
+    Call(CallId),
+}
+
+impl std::str::FromStr for AuditKey {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let call = text.parse().map(Self::Call);
+        call.or_else(|_| text.parse().map(Self::Seq)).map_err(|_| "expected a call's id or a record's number")
+    }
+}

@@ -1,0 +1,207 @@
+//! What the admin API shows of the daemon's state. Nothing here can hold a stored secret.
+
+use crate::{CallId, Failure, FailureKind};
+use gaterook_config::{Config, Env, Limits, Mode, Name, ToolRef, words};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use std::collections::{BTreeMap, BTreeSet};
+
+words! {
+    /// What an action would do, as far as can be shown before it runs.
+    Class {
+        /// Shown to change nothing.
+        Read = "read",
+        /// Offered as a read, but not provably harmless. If it runs, it is under read-only enforcement.
+        Unverified = "unverified",
+        Write = "write",
+        /// DDL, grants and truncation, and whatever could hide them.
+        Schema = "schema",
+        /// Never runs.
+        Forbidden = "forbidden",
+    }
+}
+
+impl Class {
+    pub fn changes(self) -> bool {
+        matches!(self, Self::Write | Self::Schema)
+    }
+}
+
+words! {
+    Verdict { Run = "run", Review = "review", Refuse = "refuse" }
+}
+
+words! {
+    /// Every decision names the rule that made it.
+    Rule {
+        ClientInvalid = "client-invalid",
+        OutOfScope = "out-of-scope",
+        RateLimit = "rate-limit",
+        BadRequest = "bad-request",
+        Unavailable = "unavailable",
+        Paused = "paused",
+        ProdSeparation = "prod-separation",
+        Forbidden = "forbidden",
+        ReadingTool = "reading-tool",
+        ReadOnlyEndpoint = "read-only-endpoint",
+        SchemaDenied = "schema-denied",
+        ModeOff = "mode-off",
+        ModeReadOnly = "mode-read-only",
+        ModeApproval = "mode-approval",
+        ModeBypass = "mode-bypass",
+        TooManyWaiting = "too-many-waiting",
+        /// The call repeats an earlier request, and gets that one's state.
+        Repeat = "repeat",
+        /// One of the tools that every endpoint has.
+        BuiltIn = "built-in",
+    }
+}
+
+words! {
+    /// Pending leads to running and then one of the next three, or to one of the last four.
+    State {
+        Pending = "pending",
+        Running = "running",
+        Completed = "completed",
+        Failed = "failed",
+        Unknown = "unknown",
+        Denied = "denied",
+        Expired = "expired",
+        Withdrawn = "withdrawn",
+        Invalidated = "invalidated",
+    }
+}
+
+impl State {
+    pub fn is_final(self) -> bool {
+        !matches!(self, Self::Pending | Self::Running)
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct StatusView {
+    pub version: String,
+    pub pid: u32,
+    pub home: String,
+    /// An endpoint is served at this URL, a slash and its name.
+    pub mcp_url: String,
+    pub locked: bool,
+    /// Absent while locked.
+    #[serde(flatten)]
+    pub activity: Option<Activity>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Activity {
+    pub connections: usize,
+    pub endpoints: usize,
+    pub clients: usize,
+    pub pending: usize,
+    /// Why calls are refused, if the audit cannot be trusted or written.
+    pub audit_problem: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct SetupView {
+    /// Rises with each change of `config`.
+    pub revision: u64,
+    pub config: Config,
+    pub paused: BTreeSet<Pausable>,
+    /// For each endpoint, the mode and limits in force for each tool.
+    pub tools: BTreeMap<Name, BTreeMap<ToolRef, ToolView>>,
+    pub clients: Vec<ClientView>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Pausable {
+    Connection(Name),
+    Endpoint(Name),
+}
+
+impl std::fmt::Display for Pausable {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Connection(name) => write!(f, "connection `{name}`"),
+            Self::Endpoint(name) => write!(f, "endpoint `{name}`"),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ToolView {
+    pub mode: Mode,
+    pub limits: Limits,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ClientView {
+    pub name: Name,
+    pub endpoint: Name,
+    pub created_at: Timestamp,
+    pub expires_at: Option<Timestamp>,
+    pub revoked_at: Option<Timestamp>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct TokenView {
+    pub token: String,
+    pub url: String,
+    pub expires_at: Timestamp,
+}
+
+/// One thing that was, or would be, added, changed or removed.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Change {
+    /// Its path, such as `connections.shop`.
+    pub subject: String,
+    pub before: Option<Value>,
+    pub after: Option<Value>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ChangesView {
+    /// The revision that the changes start from.
+    pub revision: u64,
+    pub changes: Vec<Change>,
+    /// Prod endpoints that gain a bypass. Each name must be typed to confirm.
+    pub to_confirm: BTreeSet<Name>,
+    pub warnings: Vec<String>,
+}
+
+/// A stored action, as its reviewer sees it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct RequestView {
+    pub id: CallId,
+    pub state: State,
+    pub client: Name,
+    pub endpoint: Name,
+    pub connection: Name,
+    pub env: Env,
+    /// Where the connection leads.
+    pub target: String,
+    pub tool: String,
+    pub arguments: BTreeMap<String, Value>,
+    /// The agent's own words, unverified.
+    pub note: Option<String>,
+    pub class: Class,
+    /// Why it has that class.
+    pub reason: String,
+    pub rule: Rule,
+    /// Covers all that would run. An approval quotes it.
+    pub digest: String,
+    pub created_at: Timestamp,
+    pub expires_at: Timestamp,
+    /// What the agent is told, once the state is final.
+    pub outcome: Option<Value>,
+}
+
+impl RequestView {
+    /// The answer to someone who wants to decide a request that is past deciding.
+    pub fn not_waiting(&self) -> Failure {
+        let told = self.outcome.as_ref().and_then(|outcome| outcome["message"].as_str());
+        let told = told.map_or(String::new(), |message| format!(". The agent is told: {message}"));
+        FailureKind::Conflict.because(format!("request {} is {}, and no longer waits{told}", self.id, self.state))
+    }
+}

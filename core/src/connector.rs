@@ -1,0 +1,67 @@
+//! What a connector supplies. It knows nothing of modes, approvals, audit or MCP.
+
+use crate::{Arguments, Output, Permit, Tool};
+use async_trait::async_trait;
+use gaterook_api::Class;
+use gaterook_config::Name;
+use secrecy::SecretString;
+use std::borrow::Cow;
+
+#[async_trait]
+pub trait Connector: Send + Sync {
+    fn tools(&self) -> &'static [Tool];
+
+    /// Parses, resolves and classifies. It may read the server's catalogue and nothing else, and may be dropped
+    /// at any point.
+    async fn plan(&self, tool: &Tool, arguments: &Arguments, freshness: Freshness) -> Result<Plan, Fault>;
+
+    /// Logs in the way that a call would, and names the server.
+    async fn test(&self) -> Result<String, Fault>;
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Freshness {
+    /// What the catalogue said a few seconds ago will do.
+    Recent,
+    /// Ask the server again: an approved action is about to run.
+    Now,
+}
+
+pub struct Plan {
+    pub class: Class,
+    /// Why it has that class, as a clause: "it calls pg_sleep()".
+    pub reason: Cow<'static, str>,
+    pub action: Box<dyn Action>,
+}
+
+#[async_trait]
+pub trait Action: Send + Sync {
+    /// Must return soon after the permit's budget says stop, with the work ended on the server too.
+    async fn execute(self: Box<Self>, permit: Permit) -> Result<Output, Fault>;
+}
+
+/// Why a connector gave no result. Only `Unknown` can have changed anything.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Fault {
+    /// The arguments make no sense.
+    #[error("{0}")]
+    Invalid(String),
+    /// The server answered with an error.
+    #[error("{0}")]
+    Rejected(String),
+    /// The server cannot be reached, or refuses the login.
+    #[error("the connection is unavailable: {0}")]
+    Outage(String),
+    #[error("it ran out of time and was stopped; narrow it, or ask the operator for a longer limit")]
+    Deadline,
+    #[error("it was cancelled")]
+    Cancelled,
+    /// A change was sent, and no answer came.
+    #[error("{0}")]
+    Unknown(String),
+}
+
+/// The vault, as a connector sees it. It asks at each login and keeps nothing.
+pub trait Secrets: Send + Sync {
+    fn reveal(&self, name: &Name) -> Result<SecretString, Fault>;
+}

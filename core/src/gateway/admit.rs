@@ -1,0 +1,165 @@
+//! From a call to a decision: authenticate, scope, rate, parse, resolve, classify, decide.
+
+use super::{Call, Gateway, Refusal, UnknownTool, builtin};
+use crate::catalog::{Route, Scope};
+use crate::mask::SECRET;
+use crate::reply::shorten;
+use crate::throttle::{Meter, Slot};
+use crate::tool::{AGAIN, CONNECTION, NOTE};
+use crate::{Arguments, Budget, Catalog, Client, Decision, Freshness, Plan, decide, random};
+use gaterook_api::audit::Receipt;
+use gaterook_api::{CallId, Class, Rule, Verdict};
+use gaterook_config::{Name, suggest};
+use jiff::Timestamp;
+use serde_json::Value;
+use std::sync::Arc;
+use tokio::time::Instant;
+
+/// A call on its way, with what has been learnt about it for its receipt.
+pub(super) struct Attempt<'a> {
+    pub id: CallId,
+    pub started: Instant,
+    pub catalog: &'a Catalog,
+    pub call: &'a Call,
+    pub client: &'a Client,
+    connection: Option<Name>,
+    class: Option<Class>,
+}
+
+/// A call that may run or wait.
+pub(super) struct Admitted {
+    pub route: Arc<Route>,
+    pub arguments: Arguments,
+    pub note: Option<String>,
+    pub again: bool,
+    pub plan: Plan,
+    pub decision: Decision,
+    pub budget: Budget,
+    pub slot: Slot,
+}
+
+impl<'a> Attempt<'a> {
+    pub fn new(catalog: &'a Catalog, call: &'a Call) -> Result<Self, UnknownTool> {
+        let client = catalog.clients.get(&call.client).ok_or_else(|| UnknownTool("this client is unknown".into()))?;
+        let id = CallId::new(Timestamp::now(), u64::from_ne_bytes(random()));
+        Ok(Self { id, started: Instant::now(), catalog, call, client, connection: None, class: None })
+    }
+
+    pub fn authenticate(&self) -> Result<&'a Scope, Refusal> {
+        let client = self.catalog.valid_client(self.call.client);
+        client.and_then(|client| self.catalog.scopes.get(&client.endpoint)).ok_or_else(Refusal::invalid_client)
+    }
+
+    pub fn receipt(&self, decision: Decision, reason: Option<&str>) -> Receipt {
+        /// Arguments that were never checked can be huge, and must not be a way to fill the disk.
+        const UNCHECKED_BYTES: usize = 2048;
+        let masker = &self.catalog.masker;
+        let mut arguments = Value::Object(self.call.arguments.clone());
+        masker.value(&mut arguments);
+        let brief = |text: &str| {
+            let mut text = masker.text(text).into_owned();
+            shorten(&mut text, UNCHECKED_BYTES);
+            text
+        };
+        if self.class.is_none() && arguments.to_string().len() > UNCHECKED_BYTES {
+            arguments = brief(&arguments.to_string()).into();
+        }
+        Receipt {
+            client: self.client.name.clone(),
+            endpoint: self.client.endpoint.clone(),
+            connection: self.connection.clone(),
+            tool: brief(&self.call.tool),
+            arguments,
+            class: self.class,
+            decision: decision.verdict,
+            rule: decision.rule,
+            reason: reason.map(brief),
+            digest: None,
+        }
+    }
+
+    fn route(&self, scope: &'a Scope) -> Result<&'a Arc<Route>, Refusal> {
+        let tool = self.call.tool.as_str();
+        let mut offering = scope.routes.iter().filter(|route| route.tool.name == tool);
+        let Some(first) = offering.clone().next() else {
+            let known = scope.listed().map(|route| route.tool.name).chain(builtin::names());
+            return Err(Refusal::unknown_tool(format!("there is no tool `{tool}`{}", suggest(tool, known))));
+        };
+        let mut listed = scope.listed().filter(|route| route.tool.name == tool);
+        let names = |listed: &mut dyn Iterator<Item = &Arc<Route>>| {
+            listed.map(|route| route.upstream.name.as_str()).collect::<Vec<_>>().join(", ")
+        };
+        match self.call.arguments.get(CONNECTION.name).and_then(Value::as_str) {
+            Some(name) => offering.find(|route| route.upstream.name.as_str() == name).ok_or_else(|| {
+                let why =
+                    format!("there is no connection `{name}` for {tool} here; use one of: {}", names(&mut listed));
+                Refusal::new(Rule::OutOfScope, why)
+            }),
+            None if listed.clone().count() > 1 => {
+                Err(Refusal::new(Rule::BadRequest, format!("pass `connection`, one of: {}", names(&mut listed))))
+            }
+            // With none listed, the first will say why it is barred.
+            None => Ok(listed.next().unwrap_or(first)),
+        }
+    }
+}
+
+impl Gateway {
+    pub(super) async fn admit<'a>(&self, attempt: &mut Attempt<'a>, scope: &'a Scope) -> Result<Admitted, Refusal> {
+        let route = attempt.route(scope);
+        attempt.connection = route.as_ref().ok().map(|route| route.upstream.name.clone());
+        self.charge(attempt, scope, route.as_ref().map_or(&[], |route| &route.rates))?;
+        let route = route?.clone();
+        if let Some(rule) = route.standing.barred() {
+            return Err(Refusal::by_rule(rule, &route, None));
+        }
+
+        let arguments = Arguments::check(route.tool.routed_params(), &attempt.call.arguments).map_err(Refusal::bad)?;
+        let (note, again) = (arguments.text(&NOTE).map(str::to_owned), arguments.flag(&AGAIN));
+        let arguments = arguments.own();
+        if arguments.0.values().filter_map(Value::as_str).any(|text| text.contains(SECRET)) {
+            return Err(Refusal::bad(format!("{SECRET} stands for a hidden value and is not the value; leave it out")));
+        }
+
+        let budget = Budget {
+            id: attempt.id,
+            limits: route.limits,
+            deadline: attempt.started + route.limits.timeout.get(),
+            cancel: attempt.call.cancel.clone(),
+            halt: self.closing.clone(),
+        };
+        let slot = self.enter(&route, &budget).await.map_err(|fault| Refusal::queued(&route, fault))?;
+        let planning = route.upstream.connector.plan(route.tool, &arguments, Freshness::Recent);
+        let plan = budget.limit(planning).await?;
+        attempt.class = Some(plan.class);
+
+        let route = self.still_current(attempt, route)?;
+        let decision = decide(&route.standing, plan.class);
+        if decision.verdict == Verdict::Refuse {
+            return Err(Refusal::by_rule(decision.rule, &route, Some(&plan)));
+        }
+        Ok(Admitted { route, arguments, note, again, plan, decision, budget, slot })
+    }
+
+    /// A call may have queued for a long while. It is decided by the set-up as it is now.
+    fn still_current(&self, attempt: &Attempt<'_>, route: Arc<Route>) -> Result<Arc<Route>, Refusal> {
+        let catalog = self.catalog();
+        if std::ptr::eq(&*catalog, attempt.catalog) {
+            return Ok(route);
+        }
+        match catalog.route(attempt.call.client, &route.upstream.name, route.tool.name) {
+            Some(now) if now.upstream.version == route.upstream.version => Ok(now.clone()),
+            _ => Err(Refusal::new(Rule::Unavailable, "the set-up changed while this call waited; send it again")),
+        }
+    }
+
+    pub(super) fn charge(&self, attempt: &Attempt<'_>, scope: &Scope, more: &[Meter]) -> Result<(), Refusal> {
+        let meters = std::iter::once(&scope.rate).chain(more);
+        let admitted = self.throttle.admit(attempt.call.client, meters, attempt.started.into_std());
+        admitted.map_err(|(meter, wait)| Refusal::rate(meter, wait))
+    }
+
+    pub(super) async fn enter(&self, route: &Route, budget: &Budget) -> Result<Slot, crate::Fault> {
+        budget.limit(async { Ok(self.throttle.enter(&route.lanes).await) }).await
+    }
+}

@@ -1,0 +1,109 @@
+//! The tools that every endpoint has.
+
+use super::read::Outcome;
+use super::stored::{LONGEST_HOLD, status_reply};
+use super::{Attempt, Gateway, Refusal};
+use crate::catalog::{Route, Scope};
+use crate::{Arguments, Decision, Effect, Kind, Listing, Output, Param, Reply, Tool};
+use gaterook_api::audit::{Actor, Event};
+use gaterook_api::{Rule, State, Verdict};
+use serde_json::{Map, Value, json};
+use std::sync::Arc;
+use std::time::Duration;
+
+const HANDLE: Param = Param::required("handle", Kind::Text { max_bytes: 64 }, "From the \"pending\" answer");
+const WAIT_SECONDS: Param = Param::optional(
+    "wait_seconds",
+    Kind::Count { least: 0 },
+    "How long to wait for a decision before answering. Usually 20 by default; at most 45",
+);
+const WITHDRAW: Param = Param::optional("withdraw", Kind::Flag, "Take the request back, if it still waits");
+
+const LIST_CONNECTIONS: &str = "list_connections";
+static TOOLS: [Tool; 2] = [
+    Tool {
+        name: LIST_CONNECTIONS,
+        description: "List the systems that you can reach: each one's kind, environment, limits, and the mode of \
+                      each tool (read-only: reads run at once; approval: a person decides; bypass: runs at once).",
+        effect: Effect::Reads,
+        params: &[],
+    },
+    Tool {
+        name: "approval_status",
+        description: "Wait for the outcome of a call that answered \"pending\" or \"running\", or withdraw it. \
+                      Once it is approved, Gaterook runs it and this returns its result.",
+        effect: Effect::Reads,
+        params: &[HANDLE, WAIT_SECONDS, WITHDRAW],
+    },
+];
+
+const RUN: Decision = Decision { verdict: Verdict::Run, rule: Rule::BuiltIn };
+
+pub(super) fn find(name: &str) -> Option<&'static Tool> {
+    TOOLS.iter().find(|tool| tool.name == name)
+}
+
+pub(super) fn names() -> impl Iterator<Item = &'static str> {
+    TOOLS.iter().map(|tool| tool.name)
+}
+
+pub(super) fn listings() -> Vec<Listing> {
+    TOOLS.iter().map(|tool| Listing::new(tool, &[])).collect()
+}
+
+impl Gateway {
+    pub(super) async fn builtin(&self, attempt: &Attempt<'_>, scope: &Scope, tool: &Tool) -> Result<Reply, Refusal> {
+        self.charge(attempt, scope, &[])?;
+        let arguments = Arguments::check(tool.params.iter(), &attempt.call.arguments).map_err(Refusal::bad)?;
+        if tool.name != LIST_CONNECTIONS {
+            return self.approval_status(attempt, scope, &arguments).await;
+        }
+        self.record(attempt, RUN, None).await?;
+        let output = Ok(Output::Document(Map::from_iter([("connections".into(), connections(scope))])));
+        let outcome = Outcome::new(&attempt.catalog.masker, output, &scope.limits, attempt.started);
+        let is_error = outcome.completion.state != State::Completed;
+        self.audit.note(attempt.id, Event::Result(outcome.completion));
+        Ok(Reply { text: outcome.text, is_error })
+    }
+
+    async fn approval_status(&self, attempt: &Attempt<'_>, scope: &Scope, given: &Arguments) -> Result<Reply, Refusal> {
+        let request = match given.text(&HANDLE).and_then(|handle| handle.parse().ok()) {
+            Some(id) => self.request(id).await?,
+            None => None,
+        };
+        // Another client's handle gets the same answer as one that never was.
+        let request = request.filter(|request| request.client == attempt.call.client).ok_or_else(|| {
+            Refusal::new(Rule::OutOfScope, "you have no request with that handle; outcomes are kept for an hour")
+        })?;
+        self.record(attempt, RUN, None).await?;
+
+        let withdraw = given.flag(&WITHDRAW);
+        if !self.expire_if_due(request.clone()).await? && withdraw && request.state == State::Pending {
+            self.end(request.clone(), State::Withdrawn, Actor::Agent, None).await?;
+        }
+        let wait = given.count(&WAIT_SECONDS).map_or(scope.limits.approval_wait.get(), Duration::from_secs);
+        let wait = wait.min(LONGEST_HOLD);
+        let request = self.hold(request, attempt, wait, wait).await;
+        let reply = status_reply(&attempt.catalog.masker, &request, false);
+        Ok(Reply { is_error: reply.is_error && !(withdraw && request.state == State::Withdrawn), ..reply })
+    }
+}
+
+fn connections(scope: &Scope) -> Value {
+    let routes: Vec<_> = scope.listed().collect();
+    let describe = |routes: &[&Arc<Route>]| {
+        let (first, upstream) = (routes[0], &routes[0].upstream);
+        let modes: Map<_, _> =
+            routes.iter().map(|route| (route.tool.name.into(), json!(route.standing.mode))).collect();
+        json!({
+            "name": upstream.name,
+            "kind": upstream.kind,
+            "env": upstream.env,
+            "paused": first.standing.paused,
+            "tools": modes,
+            "max_rows": routes.iter().map(|route| route.limits.max_rows).min(),
+            "timeout": routes.iter().map(|route| route.limits.timeout).min(),
+        })
+    };
+    routes.chunk_by(|a, b| a.upstream.name == b.upstream.name).map(describe).collect()
+}

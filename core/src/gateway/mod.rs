@@ -1,0 +1,143 @@
+//! The request path:
+//!
+//! ```text
+//! authenticate → scope → rate → parse → resolve → classify → decide → receipt → [review → recheck]
+//!              → execute → mask → bound → completion record → reply
+//! ```
+
+mod admit;
+mod builtin;
+mod read;
+mod refusal;
+mod review;
+mod stored;
+
+use crate::throttle::Throttle;
+use crate::{Approvals, Audit, Catalog, ClientId, Listing, Reply, Request};
+use admit::{Admitted, Attempt};
+use gaterook_api::{CallId, Verdict};
+use parking_lot::Mutex;
+use refusal::Refusal;
+use serde_json::{Map, Value};
+use std::collections::HashMap;
+use std::sync::Arc;
+use tokio::sync::{Notify, watch};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+pub struct Gateway {
+    catalog: watch::Sender<Arc<Catalog>>,
+    audit: Arc<dyn Audit>,
+    approvals: Arc<dyn Approvals>,
+    throttle: Throttle,
+    /// Wakes the calls that are held, whenever any request changes state.
+    moved: Notify,
+    /// Outcomes that the store would not take. They are reported all the same, and saved when it can.
+    unsaved: Mutex<HashMap<CallId, stored::Ending>>,
+    /// Stored actions run here, so that a caller who leaves does not take one along.
+    running: TaskTracker,
+    /// Ends reads and held calls when the daemon stops.
+    closing: CancellationToken,
+    /// Ends changes too, once the daemon will wait no longer.
+    abandoning: CancellationToken,
+}
+
+/// One tool call, from a client that a transport has identified.
+pub struct Call {
+    pub client: ClientId,
+    pub tool: String,
+    pub arguments: Map<String, Value>,
+    pub cancel: CancellationToken,
+}
+
+/// MCP wants this as a protocol error rather than a tool's result.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct UnknownTool(String);
+
+/// Proof that an action's receipt is in the audit. Only this module can make one.
+pub(crate) struct Recorded(());
+
+impl Gateway {
+    pub fn new(catalog: Catalog, audit: Arc<dyn Audit>, approvals: Arc<dyn Approvals>) -> Arc<Self> {
+        Arc::new(Self {
+            catalog: watch::Sender::new(Arc::new(catalog)),
+            audit,
+            approvals,
+            throttle: Throttle::default(),
+            moved: Notify::new(),
+            unsaved: Mutex::default(),
+            running: TaskTracker::new(),
+            closing: CancellationToken::new(),
+            abandoning: CancellationToken::new(),
+        })
+    }
+
+    pub async fn call(self: &Arc<Self>, call: Call) -> Result<Reply, UnknownTool> {
+        let catalog = self.catalog();
+        let mut attempt = Attempt::new(&catalog, &call)?;
+        match self.attempt(&mut attempt).await {
+            Ok(reply) => Ok(reply),
+            Err(refusal) => self.refuse(&attempt, refusal).await,
+        }
+    }
+
+    async fn attempt(self: &Arc<Self>, attempt: &mut Attempt<'_>) -> Result<Reply, Refusal> {
+        let scope = attempt.authenticate()?;
+        if let Some(tool) = builtin::find(&attempt.call.tool) {
+            return self.builtin(attempt, scope, tool).await;
+        }
+        let admitted = self.admit(attempt, scope).await?;
+        match admitted {
+            Admitted { ref plan, decision, .. } if decision.verdict == Verdict::Run && !plan.class.changes() => {
+                self.read(attempt, admitted).await
+            }
+            _ => self.store(attempt, admitted).await,
+        }
+    }
+
+    /// What a client may call now. A revoked one has nothing.
+    pub fn tools(&self, client: ClientId) -> Vec<Listing> {
+        let catalog = self.catalog();
+        let scope = catalog.valid_client(client).and_then(|client| catalog.scopes.get(&client.endpoint));
+        scope.map_or_else(Vec::new, |scope| [builtin::listings(), scope.listings()].concat())
+    }
+
+    pub fn catalog(&self) -> Arc<Catalog> {
+        self.catalog.borrow().clone()
+    }
+
+    pub fn watch_catalog(&self) -> watch::Receiver<Arc<Catalog>> {
+        self.catalog.subscribe()
+    }
+
+    /// Takes effect for the next call of every session, and invalidates the waiting requests that it affects.
+    pub async fn replace_catalog(&self, catalog: Catalog) {
+        self.catalog.send_replace(Arc::new(catalog));
+        // If this fails, the recheck before an action runs still catches each of them.
+        if let Err(error) = self.invalidate_stale().await {
+            tracing::warn!("cannot invalidate waiting requests: {error}");
+        }
+    }
+
+    /// Ends reads and held calls at once, and gives running changes until `patience` resolves.
+    pub async fn close(&self, patience: impl Future<Output = ()>) {
+        self.closing.cancel();
+        self.running.close();
+        tokio::select! {
+            () = self.running.wait() => {}
+            () = patience => {
+                self.abandoning.cancel();
+                self.running.wait().await;
+            }
+        }
+        self.save_unsaved().await;
+    }
+
+    async fn request(&self, id: CallId) -> Result<Option<Request>, crate::StoreError> {
+        if let Some(ending) = self.unsaved.lock().get(&id) {
+            return Ok(Some(ending.request.clone()));
+        }
+        Ok(self.approvals.find(crate::Selection::Id(id)).await?.pop())
+    }
+}

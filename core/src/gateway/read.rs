@@ -1,0 +1,71 @@
+//! Execution, and the path of a read that needs no person.
+
+use super::{Admitted, Attempt, Gateway, Recorded, Refusal};
+use crate::reply::shorten;
+use crate::{Fault, Masked, Masker, Output, Permit, Reply, sha256};
+use gaterook_api::audit::{Completion, Event};
+use gaterook_api::{Class, State};
+use gaterook_config::Limits;
+use serde_json::json;
+use tokio::time::Instant;
+
+/// What came of running an action, fit for a client.
+pub(super) struct Outcome {
+    pub text: Masked,
+    pub completion: Completion,
+}
+
+impl Gateway {
+    pub(super) async fn read(&self, attempt: &Attempt<'_>, admitted: Admitted) -> Result<Reply, Refusal> {
+        let Admitted { route, plan, decision, budget, slot, .. } = admitted;
+        let reason = (plan.class != Class::Read).then_some(&*plan.reason);
+        let durable = self.audit.commit(attempt.id, attempt.receipt(decision, reason)).await?;
+        let result = plan.action.execute(Permit::new(Recorded(()), plan.class, budget)).await;
+        drop(slot);
+
+        let masker = &attempt.catalog.masker;
+        let Outcome { mut text, completion } = Outcome::new(masker, result, &route.limits, attempt.started);
+        durable.wait().await?;
+        let is_error = completion.state != State::Completed;
+        if is_error {
+            text = Masked::notice(masker, json!({"status": completion.state})).and(&text);
+        }
+        self.audit.note(attempt.id, Event::Result(completion));
+        Ok(Reply { text, is_error })
+    }
+}
+
+impl Outcome {
+    pub fn new(masker: &Masker, result: Result<Output, Fault>, limits: &Limits, started: Instant) -> Self {
+        let rows_changed = match &result {
+            Ok(Output::Changed { rows_changed, .. }) => *rows_changed,
+            _ => None,
+        };
+        let (state, text, error) = match result.and_then(|out| Masked::result(masker, out, limits.max_result_bytes)) {
+            Ok(text) => (State::Completed, text, None),
+            Err(fault) => {
+                let (state, message) = match &fault {
+                    Fault::Unknown(why) => (State::Unknown, unknown_outcome(why)),
+                    _ => (State::Failed, format!("It failed, and changed nothing: {fault}")),
+                };
+                let mut error = masker.text(&fault.to_string()).into_owned();
+                shorten(&mut error, 1024);
+                (state, Masked::notice(masker, json!({"message": message})), Some(error))
+            }
+        };
+        let completion = Completion {
+            state,
+            micros: started.elapsed().as_micros() as u64,
+            bytes: text.as_str().len(),
+            digest: sha256(text.as_str().as_bytes()),
+            masked: text.count,
+            rows_changed,
+            error,
+        };
+        Self { text, completion }
+    }
+}
+
+pub(super) fn unknown_outcome(why: &str) -> String {
+    format!("It may or may not have been applied. Do not send it again before a read shows which: {why}")
+}

@@ -1,0 +1,51 @@
+//! The one path that every call takes. This crate knows no driver, database or socket.
+//!
+//! [`Gateway`] is the path. It reads a [`Catalog`], asks [`decide`], records through [`Audit`] and [`Approvals`], and
+//! hands a [`Permit`] to a [`Connector`]. Whatever comes back leaves as [`Masked`] text.
+
+mod catalog;
+mod connector;
+mod decision;
+mod gateway;
+mod ledger;
+mod mask;
+mod output;
+mod permit;
+mod reply;
+mod request;
+mod throttle;
+mod tool;
+
+pub use catalog::{Catalog, Client, ClientId, Upstream};
+pub use connector::{Action, Connector, Fault, Freshness, Plan, Secrets};
+pub use decision::{Decision, Standing, decide};
+pub use gateway::{Call, Gateway, UnknownTool};
+pub use ledger::{Approvals, Audit, Durable, Selection, StoreError, Submitted};
+pub use mask::{Masker, is_weak_secret};
+pub use output::{Cell, Output, Table};
+pub use permit::{Budget, Permit};
+pub use reply::{Masked, Reply};
+pub use request::{MAX_WAITING, Request};
+pub use tool::{Arguments, Effect, Kind, Listing, Param, Tool};
+
+/// SHA-256 of several fields, each with its length so that no two lists share a digest.
+fn digest(fields: &[&[u8]]) -> String {
+    let mut context = ring::digest::Context::new(&ring::digest::SHA256);
+    for field in fields {
+        context.update(&(field.len() as u64).to_be_bytes());
+        context.update(field);
+    }
+    data_encoding::HEXLOWER.encode(context.finish().as_ref())
+}
+
+/// SHA-256, in hex.
+pub fn sha256(bytes: &[u8]) -> String {
+    data_encoding::HEXLOWER.encode(ring::digest::digest(&ring::digest::SHA256, bytes).as_ref())
+}
+
+/// Bytes from the operating system's generator.
+pub fn random<const N: usize>() -> [u8; N] {
+    ring::rand::generate(&ring::rand::SystemRandom::new())
+        .map(ring::rand::Random::expose)
+        .expect("the operating system has a random number generator")
+}

@@ -1,0 +1,120 @@
+//! What a connector returns, before masking. Nothing here can be shown to a client.
+
+use data_encoding::HEXLOWER;
+use serde_json::{Map, Value};
+use std::fmt::Write;
+use std::ops::Range;
+
+pub enum Output {
+    Rows(Table),
+    /// A change that was committed.
+    Changed {
+        /// Absent where the server gives no count, as for DDL.
+        rows_changed: Option<u64>,
+        returned: Option<Table>,
+    },
+    Document(Map<String, Value>),
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Cell<'a> {
+    Null,
+    Bool(bool),
+    Integer(i64),
+    Text(&'a str),
+    Bytes(&'a [u8]),
+}
+
+/// Rows, collected up to a limit. The cells lie end to end in one string, so that masking is one pass.
+#[derive(Debug)]
+pub struct Table {
+    pub(crate) columns: Vec<String>,
+    pub(crate) types: Vec<String>,
+    /// Each cell is followed by a NUL, which no pattern crosses.
+    pub(crate) text: String,
+    pub(crate) cells: Vec<Slot>,
+    pub(crate) rows: usize,
+    pub(crate) cut: Option<Cut>,
+    max_rows: usize,
+    max_bytes: usize,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Slot {
+    pub range: Range<usize>,
+    pub form: Form,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Form {
+    Null,
+    /// A number or a boolean: the text is its JSON.
+    Bare,
+    Quoted,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Cut {
+    Rows,
+    Bytes,
+}
+
+impl Table {
+    pub(crate) fn new(max_rows: usize, max_bytes: usize) -> Self {
+        let (columns, types, text, cells) = Default::default();
+        Self { columns, types, text, cells, rows: 0, cut: None, max_rows, max_bytes }
+    }
+
+    pub fn add_column(&mut self, name: impl Into<String>, type_name: impl Into<String>) {
+        self.columns.push(name.into());
+        self.types.push(type_name.into());
+    }
+
+    /// How many rows to fetch: one more than is kept, to learn whether there are more.
+    pub fn rows_to_fetch(&self) -> usize {
+        self.max_rows + 1
+    }
+
+    /// Makes room for a row's cells. False means that the table is full: stop fetching.
+    ///
+    /// Rows are kept whole even past the byte limit, since a secret cut in two would escape masking.
+    #[must_use]
+    pub fn start_row(&mut self) -> bool {
+        if self.rows == self.max_rows {
+            self.cut = Some(Cut::Rows);
+        } else if self.text.len() > self.max_bytes {
+            self.cut = Some(Cut::Bytes);
+        } else {
+            self.rows += 1;
+        }
+        self.cut.is_none()
+    }
+
+    pub fn push(&mut self, cell: Cell<'_>) {
+        /// Past this, a client that reads JSON numbers as doubles would round.
+        const EXACT: u64 = 1 << 53;
+        let start = self.text.len();
+        let form = match cell {
+            Cell::Null => Form::Null,
+            Cell::Bool(value) => {
+                self.text.push_str(if value { "true" } else { "false" });
+                Form::Bare
+            }
+            Cell::Integer(value) => {
+                let _ = write!(self.text, "{value}");
+                if value.unsigned_abs() <= EXACT { Form::Bare } else { Form::Quoted }
+            }
+            Cell::Text(text) => {
+                self.text.push_str(text);
+                Form::Quoted
+            }
+            Cell::Bytes(bytes) => {
+                self.text.push_str("\\x");
+                HEXLOWER.encode_append(bytes, &mut self.text);
+                Form::Quoted
+            }
+        };
+        self.cells.push(Slot { range: start..self.text.len(), form });
+        self.text.push('\0');
+    }
+}

@@ -1,0 +1,259 @@
+//! The only way from a connector's output, or from any message, to a client: mask, then bound.
+
+use crate::output::{Cut, Form, Slot};
+use crate::{Fault, Masker, Output, Table};
+use serde_json::{Map, Value};
+
+/// Room that a result leaves for the status and handle that go in front of it.
+const HEADING_BYTES: usize = 400;
+const MAX_MESSAGE_BYTES: usize = 600;
+
+pub struct Reply {
+    pub text: Masked,
+    pub is_error: bool,
+}
+
+/// One JSON object in which all that must be hidden is. Only this module can make one.
+#[derive(Debug, Clone)]
+pub struct Masked {
+    json: String,
+    /// How many values were masked.
+    pub(crate) count: usize,
+}
+
+impl Masked {
+    pub fn as_str(&self) -> &str {
+        &self.json
+    }
+
+    pub fn into_string(self) -> String {
+        self.json
+    }
+
+    /// A short object of the gateway's own, such as a status or a refusal. Long strings in it are cut.
+    pub(crate) fn notice(masker: &Masker, mut object: Value) -> Self {
+        let count = masker.value(&mut object);
+        for member in object.as_object_mut().into_iter().flat_map(Map::values_mut) {
+            if let Value::String(text) = member {
+                shorten(text, MAX_MESSAGE_BYTES);
+            }
+        }
+        Self { json: object.to_string(), count }
+    }
+
+    /// Fails only for a result that cannot be cut down to the limit. A committed change never fails here.
+    pub(crate) fn result(masker: &Masker, output: Output, max_bytes: u32) -> Result<Self, Fault> {
+        let limit = Limit { stated: max_bytes, room: max_bytes as usize - HEADING_BYTES };
+        match output {
+            Output::Rows(table) => Self::table(masker, table, limit),
+            Output::Document(document) => Self::document(masker, document, limit),
+            Output::Changed { rows_changed, returned } => {
+                let count = rows_changed.map(|count| ("rows_changed".to_owned(), count.into()));
+                let heading = Self::notice(masker, Map::from_iter(count).into());
+                Ok(match returned.map(|table| Self::table(masker, table, limit)) {
+                    None => heading,
+                    Some(Ok(rows)) => heading.and(&rows),
+                    Some(Err(fault)) => heading.and(&Self::cut_short(&format!("the rows are left out: {fault}"))),
+                })
+            }
+        }
+    }
+
+    /// One object with the members of both.
+    pub(crate) fn and(mut self, more: &Self) -> Self {
+        if more.json != "{}" {
+            self.json.pop();
+            if self.json != "{" {
+                self.json.push(',');
+            }
+            self.json.push_str(&more.json[1..]);
+        }
+        self.count += more.count;
+        self
+    }
+
+    fn cut_short(why: &str) -> Self {
+        Self { json: serde_json::json!({"truncated": true, "truncated_reason": why}).to_string(), count: 0 }
+    }
+
+    fn table(masker: &Masker, mut table: Table, limit: Limit) -> Result<Self, Fault> {
+        /// Room for the end of the object, with the reason for a cut.
+        const ENDING_BYTES: usize = 200;
+        let count = masker.table(&mut table);
+        let (width, room) = (table.columns.len(), limit.room - ENDING_BYTES);
+        let mut json = Vec::with_capacity(table.text.len().min(room) + table.cells.len() * 3 + 256);
+        json.extend(br#"{"columns":"#);
+        write_json(&mut json, &table.columns);
+        json.extend(br#","types":"#);
+        write_json(&mut json, &table.types);
+        json.extend(br#","rows":["#);
+        if json.len() > room {
+            return Err(limit.too_wide());
+        }
+
+        let mut why = table.cut.map(|cut| match cut {
+            Cut::Rows => format!("only the first {} rows are shown; narrow the query, or raise `limit`", table.rows),
+            Cut::Bytes => limit.reached(),
+        });
+        for row in 0..table.rows {
+            let (start, cells) = (json.len(), &table.cells[row * width..][..width]);
+            json.extend((row > 0).then_some(b','));
+            // No cell longer than the room can fit, so there is no need to write more of one than that.
+            write_row(&mut json, &table.text, cells, room);
+            if json.len() <= room {
+                continue;
+            }
+            why = Some(limit.reached());
+            if row == 0 {
+                // Some of a wide row says more than no row.
+                let mut longest = room;
+                while json.len() > room {
+                    longest = Some(longest * 7 / 8).filter(|bytes| *bytes >= 32).ok_or_else(|| limit.too_wide())?;
+                    json.truncate(start);
+                    write_row(&mut json, &table.text, cells, longest);
+                }
+                why =
+                    Some(format!("{}. Only the first row is shown, and values ending in … were cut", limit.reached()));
+            } else {
+                json.truncate(start);
+            }
+            break;
+        }
+        json.extend(b"]}");
+        let json = String::from_utf8(json).map_err(|_| Fault::Rejected("the result is not valid text".into()))?;
+        let whole = || Self { json: r#"{"truncated":false}"#.into(), count: 0 };
+        Ok(Self { json, count }.and(&why.as_deref().map_or_else(whole, Self::cut_short)))
+    }
+
+    /// Drops items from the end of its longest list until the document fits.
+    fn document(masker: &Masker, document: Map<String, Value>, limit: Limit) -> Result<Self, Fault> {
+        let mut document = Value::Object(document);
+        let count = masker.value(&mut document);
+        let mut whole = true;
+        loop {
+            let mut masked = Self { json: document.to_string(), count };
+            if !whole {
+                masked = masked.and(&Self::cut_short(&format!("the limit is {} bytes; lists were cut", limit.stated)));
+            }
+            if masked.json.len() <= limit.room {
+                return Ok(masked);
+            }
+            let members = document.as_object_mut().into_iter().flat_map(Map::values_mut);
+            let lists = members.filter_map(Value::as_array_mut).filter(|list| !list.is_empty());
+            let longest = lists.max_by_key(|list| list.len()).ok_or_else(|| limit.too_wide())?;
+            longest.truncate(longest.len() * 7 / 8);
+            whole = false;
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Limit {
+    stated: u32,
+    room: usize,
+}
+
+impl Limit {
+    fn reached(self) -> String {
+        format!("the limit of {} bytes was reached; select fewer columns or rows", self.stated)
+    }
+
+    fn too_wide(self) -> Fault {
+        Fault::Invalid(format!("the result is too wide for the limit of {} bytes; select fewer columns", self.stated))
+    }
+}
+
+fn write_row(json: &mut Vec<u8>, text: &str, cells: &[Slot], longest: usize) {
+    json.push(b'[');
+    for (i, Slot { range, form }) in cells.iter().enumerate() {
+        json.extend((i > 0).then_some(b','));
+        let cell = &text[range.clone()];
+        match form {
+            Form::Null => json.extend(b"null"),
+            Form::Bare => json.extend(cell.as_bytes()),
+            Form::Quoted if cell.len() <= longest => write_json(json, cell),
+            Form::Quoted => write_json(json, &format!("{}…", &cell[..cell.floor_char_boundary(longest)])),
+        }
+    }
+    json.push(b']');
+}
+
+fn write_json<T: serde::Serialize + ?Sized>(json: &mut Vec<u8>, strings: &T) {
+    serde_json::to_writer(json, strings).expect("strings can be written to memory");
+}
+
+/// Cuts text that is already masked.
+pub(crate) fn shorten(text: &mut String, max_bytes: usize) {
+    if text.len() > max_bytes {
+        text.truncate(text.floor_char_boundary(max_bytes));
+        text.push('…');
+    }
+}
+
+/// Lets a sealed request hold its outcome, without giving `Masked` a public way in.
+pub(crate) mod stored {
+    use super::Masked;
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub fn serialize<S: Serializer>(outcome: &Option<Masked>, serializer: S) -> Result<S::Ok, S::Error> {
+        outcome.as_ref().map(Masked::as_str).serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Masked>, D::Error> {
+        Ok(Option::deserialize(deserializer)?.map(|json| Masked { json, count: 0 }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Cell;
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+    use serde_json::json;
+
+    const SECRET: &str = "tr0ub4dor&3/\"é";
+
+    fn render(rows: &[Vec<Cell>], max_rows: usize, max_bytes: u32) -> Value {
+        let mut table = Table::new(max_rows, max_bytes as usize);
+        (0..rows.first().map_or(0, Vec::len)).for_each(|i| table.add_column(format!("c{i}"), "text"));
+        for row in rows {
+            if table.start_row() {
+                row.iter().for_each(|cell| table.push(*cell));
+            }
+        }
+        let masked = Masked::result(&Masker::new(&[SECRET.into()]).unwrap(), Output::Rows(table), max_bytes).unwrap();
+        assert!(masked.as_str().len() + HEADING_BYTES <= max_bytes as usize);
+        serde_json::from_str(masked.as_str()).unwrap()
+    }
+
+    #[test]
+    fn only_integers_that_every_client_reads_exactly_are_numbers() {
+        let row = [1 << 53, (1 << 53) + 1, i64::MIN].map(Cell::Integer).to_vec();
+        let exact = json!([[9007199254740992_i64, "9007199254740993", "-9223372036854775808"]]);
+        assert_eq!(render(&[row], 9, 9999)["rows"], exact);
+    }
+
+    #[test]
+    fn a_result_of_exactly_the_row_limit_is_not_cut() {
+        let rows = vec![vec![Cell::Null, Cell::Bool(true), Cell::Bytes(b"\0\xff")]; 3];
+        assert_eq!(render(&rows, 3, 9999)["truncated"], false);
+        let cut = render(&rows, 2, 9999);
+        assert_eq!((&cut["truncated"], &cut["rows"]), (&json!(true), &json!(vec![json!([null, true, "\\x00ff"]); 2])));
+    }
+
+    proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn no_cut_shows_the_start_of_a_secret(before in 0..900_usize, rows in 1..4_usize, filler in "[a\"é\n]") {
+            let cell = format!("{}{SECRET}{}", filler.repeat(before), filler.repeat(300));
+            let result = render(&vec![vec![Cell::Integer(1), Cell::Text(&cell)]; rows], 9, 1200);
+            let shown = result["rows"].as_array().unwrap();
+            let whole = cell.replace(SECRET, "‹secret›");
+            prop_assert!(!shown.is_empty());
+            prop_assert!(shown.iter().all(|row| whole.starts_with(row[1].as_str().unwrap().trim_end_matches('…'))));
+            prop_assert_eq!(&result["truncated"], &json!(shown.len() < rows || shown[0][1] != whole));
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! An action that is stored before it runs: every change, and every read that needs a person.
+
+use crate::catalog::Route;
+use crate::{ClientId, Masked, Masker, digest};
+use gaterook_api::{CallId, Class, RequestView, Rule, State};
+use gaterook_config::{Env, Name, Period};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+/// How many requests one client may have waiting.
+pub const MAX_WAITING: usize = 20;
+
+const OUTCOME_KEPT: Period = Period::hours(1);
+
+/// Its JSON is a stored format.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Request {
+    pub id: CallId,
+    pub state: State,
+    pub client: ClientId,
+    pub expires_at: Timestamp,
+    pub(crate) client_name: Name,
+    pub(crate) endpoint: Name,
+    pub(crate) connection: Name,
+    pub(crate) env: Env,
+    pub(crate) target: String,
+    pub(crate) tool: String,
+    /// The exact JSON that will run.
+    pub(crate) arguments: String,
+    pub(crate) note: Option<String>,
+    pub(crate) again: bool,
+    pub(crate) class: Class,
+    pub(crate) reason: String,
+    pub(crate) rule: Rule,
+    pub(crate) digest: String,
+    pub(crate) created_at: Timestamp,
+    pub(crate) finished_at: Option<Timestamp>,
+    #[serde(with = "crate::reply::stored")]
+    pub(crate) outcome: Option<Masked>,
+}
+
+impl Request {
+    /// Equal for calls that are the same action by the same client. A resent call has a new JSON-RPC id and
+    /// perhaps a new note, so neither counts.
+    pub fn join_key(&self) -> String {
+        let client = self.client.0.to_be_bytes();
+        digest(&[&client, self.connection.as_str().as_bytes(), self.tool.as_bytes(), self.arguments.as_bytes()])
+    }
+
+    /// Whether this call should get `earlier`, which has the same join key, instead of running.
+    pub fn repeats(&self, earlier: &Self) -> bool {
+        match earlier.state {
+            _ if self.again => false,
+            State::Pending => self.created_at < earlier.expires_at,
+            State::Running => true,
+            // Reading again is harmless, and an old answer would be wrong.
+            _ => earlier.class.changes() && self.created_at < earlier.joins_until(),
+        }
+    }
+
+    /// The window starts again at the outcome, so a change approved in its last second is as safe from a resend
+    /// as any other.
+    fn joins_until(&self) -> Timestamp {
+        match self.finished_at {
+            Some(finished) if self.state != State::Expired => {
+                finished + self.expires_at.duration_since(self.created_at)
+            }
+            _ => self.expires_at,
+        }
+    }
+
+    /// When a finished request may be forgotten.
+    pub fn keep_until(&self) -> Option<Timestamp> {
+        self.finished_at.map(|finished| self.joins_until().max(finished + OUTCOME_KEPT.get()))
+    }
+
+    /// Covers who would run what, where, and what the reviewer was told about it.
+    pub(crate) fn digest_for(&self, route: &Route, class: Class) -> String {
+        let facts = (self.id, self.client, &self.endpoint, &route.upstream.name, route.upstream.version, class);
+        let definition = serde_json::json!([facts, route.tool]).to_string();
+        digest(&[definition.as_bytes(), self.arguments.as_bytes()])
+    }
+
+    pub(crate) fn parsed_arguments(&self) -> Map<String, Value> {
+        serde_json::from_str(&self.arguments).unwrap_or_default()
+    }
+
+    /// The reviewer sees the action whole. Only stored secrets are hidden, as no API returns one.
+    pub(crate) fn view(&self, masker: &Masker) -> RequestView {
+        let hide = |text: &str| masker.secrets_only(text).into_owned();
+        let shown = |(name, value)| match value {
+            Value::String(text) => (name, hide(&text).into()),
+            other => (name, other),
+        };
+        RequestView {
+            id: self.id,
+            state: self.state,
+            client: self.client_name.clone(),
+            endpoint: self.endpoint.clone(),
+            connection: self.connection.clone(),
+            env: self.env,
+            target: self.target.clone(),
+            tool: self.tool.clone(),
+            arguments: self.parsed_arguments().into_iter().map(shown).collect(),
+            note: self.note.as_deref().map(hide),
+            class: self.class,
+            reason: hide(&self.reason),
+            rule: self.rule,
+            digest: self.digest.clone(),
+            created_at: self.created_at,
+            expires_at: self.expires_at,
+            outcome: self.outcome.as_ref().and_then(|outcome| serde_json::from_str(outcome.as_str()).ok()),
+        }
+    }
+}

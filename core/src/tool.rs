@@ -1,0 +1,178 @@
+//! A tool is declared once, and both its JSON Schema and the check of its arguments come from that.
+
+use gaterook_config::{Mode, suggest};
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+use std::collections::BTreeMap;
+
+#[derive(Debug, Serialize)]
+pub struct Tool {
+    pub name: &'static str,
+    pub description: &'static str,
+    pub effect: Effect,
+    pub params: &'static [Param],
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+pub enum Effect {
+    Reads,
+    Changes,
+}
+
+#[derive(Debug, Clone, Copy, Serialize)]
+pub struct Param {
+    pub name: &'static str,
+    pub kind: Kind,
+    pub required: bool,
+    pub description: &'static str,
+}
+
+#[derive(Debug, Clone, Copy, Serialize)]
+pub enum Kind {
+    Text { max_bytes: usize },
+    Count { least: u64 },
+    Flag,
+}
+
+impl Param {
+    pub const fn required(name: &'static str, kind: Kind, description: &'static str) -> Self {
+        Self { name, kind, required: true, description }
+    }
+
+    pub const fn optional(name: &'static str, kind: Kind, description: &'static str) -> Self {
+        Self { name, kind, required: false, description }
+    }
+
+    fn check(&self, value: &Value) -> Result<(), String> {
+        let name = self.name;
+        match (self.kind, value) {
+            (Kind::Text { max_bytes }, Value::String(text)) if text.len() > max_bytes => {
+                Err(format!("`{name}` is {} bytes long, and the limit is {}", text.len(), size(max_bytes)))
+            }
+            (Kind::Text { .. }, Value::String(_)) | (Kind::Flag, Value::Bool(_)) => Ok(()),
+            (Kind::Count { least }, _) if value.as_u64().is_some_and(|count| count >= least) => Ok(()),
+            (Kind::Text { .. }, _) => Err(format!("`{name}` must be a string")),
+            (Kind::Count { least }, _) => Err(format!("`{name}` must be an integer, {least} or more")),
+            (Kind::Flag, _) => Err(format!("`{name}` must be true or false")),
+        }
+    }
+}
+
+fn size(bytes: usize) -> String {
+    if bytes.is_multiple_of(1024) { format!("{} KiB", bytes / 1024) } else { format!("{bytes} bytes") }
+}
+
+/// The gateway adds these to a connector's tools, and takes them out again before the connector sees a call.
+pub(crate) const CONNECTION: Param = Param::optional("connection", Kind::Text { max_bytes: 64 }, "Which connection");
+pub(crate) const NOTE: Param =
+    Param::optional("note", Kind::Text { max_bytes: 2048 }, "Why, for the person who reviews this. At most 2 KiB");
+pub(crate) const AGAIN: Param = Param::optional(
+    "again",
+    Kind::Flag,
+    "An identical recent call gets the earlier call's outcome and does not run. Pass true only to run it once more",
+);
+
+impl Tool {
+    pub fn default_mode(&self) -> Mode {
+        match self.effect {
+            Effect::Reads => Mode::ReadOnly,
+            Effect::Changes => Mode::Approval,
+        }
+    }
+
+    /// Its own parameters and the gateway's.
+    pub(crate) fn routed_params(&self) -> impl Iterator<Item = &Param> + Clone {
+        let added: &[Param] = match self.effect {
+            Effect::Reads => &[CONNECTION],
+            Effect::Changes => &[CONNECTION, NOTE, AGAIN],
+        };
+        self.params.iter().chain(added)
+    }
+}
+
+/// A tool as an endpoint lists it.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Listing {
+    pub name: &'static str,
+    pub description: &'static str,
+    pub effect: Effect,
+    pub schema: Map<String, Value>,
+}
+
+impl Listing {
+    /// `connections` are those that offer the tool; a built-in tool has none.
+    pub(crate) fn new(tool: &Tool, connections: &[&str]) -> Self {
+        let (mut properties, mut required) = (Map::new(), Vec::new());
+        for param in tool.routed_params().filter(|param| param.name != CONNECTION.name || !connections.is_empty()) {
+            let (description, needed) = match connections {
+                _ if param.name != CONNECTION.name => (param.description.to_owned(), param.required),
+                // Not an enum: a client that keeps an old list would then refuse a new connection itself.
+                [only] => (format!("Optional, as only {only} fits"), false),
+                several => (format!("One of: {}", several.join(", ")), true),
+            };
+            let kind = match param.kind {
+                Kind::Text { .. } => "string",
+                Kind::Count { .. } => "integer",
+                Kind::Flag => "boolean",
+            };
+            properties.insert(param.name.into(), json!({"type": kind, "description": description}));
+            required.extend(needed.then_some(param.name));
+        }
+        let schema = Map::from_iter([
+            ("type".into(), json!("object")),
+            ("properties".into(), properties.into()),
+            ("required".into(), required.into()),
+            ("additionalProperties".into(), false.into()),
+        ]);
+        Self { name: tool.name, description: tool.description, effect: tool.effect, schema }
+    }
+}
+
+/// Arguments that fit a tool's parameters. Sorted, so that equal calls give equal bytes.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Arguments(pub(crate) BTreeMap<String, Value>);
+
+impl Arguments {
+    pub(crate) fn check<'a>(
+        params: impl Iterator<Item = &'a Param> + Clone,
+        given: &Map<String, Value>,
+    ) -> Result<Self, String> {
+        let mut checked = BTreeMap::new();
+        for (name, value) in given {
+            let Some(param) = params.clone().find(|param| param.name == name) else {
+                let known: Vec<_> = params.map(|param| param.name).collect();
+                let takes = if known.is_empty() { "none".into() } else { known.join(", ") };
+                return Err(format!("unknown argument `{name}` (this tool takes {takes}){}", suggest(name, known)));
+            };
+            // Some models send null for what they leave out.
+            if !value.is_null() {
+                param.check(value)?;
+                checked.insert(name.clone(), value.clone());
+            }
+        }
+        match params.into_iter().find(|param| param.required && !checked.contains_key(param.name)) {
+            Some(param) => Err(format!("the argument `{}` is missing", param.name)),
+            None => Ok(Self(checked)),
+        }
+    }
+
+    pub fn text(&self, param: &Param) -> Option<&str> {
+        self.0.get(param.name)?.as_str()
+    }
+
+    pub fn count(&self, param: &Param) -> Option<u64> {
+        self.0.get(param.name)?.as_u64()
+    }
+
+    pub fn flag(&self, param: &Param) -> bool {
+        self.0.get(param.name) == Some(&Value::Bool(true))
+    }
+
+    /// Leaves only the tool's own arguments.
+    pub(crate) fn own(mut self) -> Self {
+        for added in [CONNECTION, NOTE, AGAIN] {
+            self.0.remove(added.name);
+        }
+        self
+    }
+}
