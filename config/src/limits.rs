@@ -1,4 +1,4 @@
-use crate::{Env, Invalid, Period, words};
+use crate::{Env, Invalid, Period, suggest, words};
 use serde::{Deserialize, Serialize};
 use std::cmp::min;
 
@@ -33,6 +33,26 @@ macro_rules! limits {
             /// Each key with its value, for people to read.
             pub fn entries(&self) -> Vec<(&'static str, String)> {
                 vec![$((stringify!($key), self.$key.to_string())),+]
+            }
+        }
+
+        impl Overrides {
+            /// Takes `key=value` as typed on a command line. An empty value unsets the key.
+            pub fn set(&mut self, setting: &str) -> Result<(), Invalid> {
+                let (key, value) = setting.split_once('=').ok_or_else(|| Invalid::new("expected KEY=VALUE"))?;
+                match (key.trim(), value.trim()) {
+                    $(
+                        (stringify!($key), "") => self.$key = None,
+                        (stringify!($key), value) => {
+                            self.$key = Some(value.parse().map_err(|cause| Invalid(format!("{key}: {cause}")))?);
+                        }
+                    )+
+                    _ => {
+                        let keys = [$(stringify!($key)),+];
+                        return Err(Invalid(format!("the limits are {}{}", keys.join(", "), suggest(key, keys))));
+                    }
+                }
+                Ok(())
             }
         }
 

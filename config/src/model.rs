@@ -68,6 +68,13 @@ impl Config {
         self.policies.get(&env).map_or(defaults, |policy| defaults.replaced_by(policy))
     }
 
+    /// Adds or replaces each thing that `other` names, and keeps the rest.
+    pub fn merge(&mut self, other: Self) {
+        self.policies.extend(other.policies);
+        self.connections.extend(other.connections);
+        self.endpoints.extend(other.endpoints);
+    }
+
     /// Checks all that needs no knowledge of a connector.
     pub fn validate(&self) -> Result<(), Invalid> {
         for (env, policy) in &self.policies {

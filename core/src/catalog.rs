@@ -5,7 +5,6 @@ use crate::throttle::Meter;
 use crate::{Connector, Effect, Listing, Masker, Standing, Tool};
 use gaterook_api::{ClientView, Pausable, ToolView};
 use gaterook_config::{Config, Endpoint, Env, Invalid, Limits, Mode, Name, ToolRef, suggest};
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -85,10 +84,7 @@ impl Catalog {
 
     /// The client, if it may call at this moment.
     pub fn valid_client(&self, id: ClientId) -> Option<&Client> {
-        let valid = |client: &&Client| {
-            client.revoked_at.is_none() && client.expires_at.is_none_or(|expiry| Timestamp::now() < expiry)
-        };
-        self.clients.get(&id).filter(valid)
+        self.clients.get(&id).filter(|client| client.is_valid())
     }
 
     /// A valid client's way to one tool of one connection.

@@ -1,1 +1,126 @@
-fn main() {}
+//! The `gaterook` command. It talks to the daemon, and never opens the store or links a driver.
+
+mod bridge;
+mod commands;
+mod context;
+mod demo;
+mod gaterookd;
+mod show;
+mod terminal;
+
+use clap::error::{ContextKind, ContextValue};
+use clap::{Parser, Subcommand};
+use commands::{approval, audit, client, config, connection, daemon, endpoint};
+use context::{Context, Options};
+use gaterook_api::{Failure, FailureKind};
+use gaterook_config::Name;
+use std::process::ExitCode;
+
+type Done = Result<(), Failure>;
+
+/// Gaterook stands between AI clients and your systems. Reads run at once; changes wait for you.
+#[derive(Parser)]
+#[command(name = "gaterook", version, after_help = AFTER_HELP)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    options: Options,
+}
+
+const AFTER_HELP: &str = "\
+To begin:
+  gaterook init
+  gaterookd &
+  gaterook unlock
+  gaterook connection add shop postgres://app@localhost/shop --env dev
+  gaterook endpoint add debug --connection shop
+  gaterook client add editor --endpoint debug
+
+Exit codes: 0 done, 1 failed, 2 usage, 3 refused, 4 daemon not running or locked";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Watch a scripted agent fix a stuck order, in a throwaway home
+    Demo,
+    /// Create the home and set the operator passphrase
+    Init,
+    /// Show whether the daemon is running, and what waits
+    Status,
+    /// Open a daemon that started locked
+    Unlock(daemon::Unlock),
+    /// The systems that Gaterook reaches
+    #[command(subcommand)]
+    Connection(connection::Command),
+    /// Sets of connections that clients reach as one MCP server
+    #[command(subcommand)]
+    Endpoint(endpoint::Command),
+    /// Whether a tool is off, runs reads, waits for approval, or runs anything
+    #[command(subcommand)]
+    Mode(endpoint::ModeCommand),
+    /// The AI apps that may use an endpoint
+    #[command(subcommand)]
+    Client(client::Command),
+    /// Review the changes that wait
+    #[command(subcommand)]
+    Approval(approval::Command),
+    /// The record of every call and every change of set-up
+    #[command(subcommand)]
+    Audit(audit::Command),
+    /// The configuration as a file
+    #[command(subcommand)]
+    Config(config::Command),
+    /// Serve MCP on stdio, for an AI app
+    Bridge {
+        #[arg(long, value_name = "NAME")]
+        client: Name,
+    },
+}
+
+fn main() -> ExitCode {
+    let Arguments { command, options } = Arguments::try_parse().unwrap_or_else(|error| without_secrets(error).exit());
+    // The bridge's stdout is for the protocol alone.
+    let json = options.json && !matches!(command, Command::Bridge { .. });
+    let Err(failure) = run(command, options) else { return ExitCode::SUCCESS };
+    if json && !terminal::has_printed() {
+        terminal::print_json(&serde_json::json!({"error": failure}));
+    }
+    terminal::remark(format_args!("gaterook: {failure}"));
+    failure.kind.exit_code().into()
+}
+
+fn run(command: Command, options: Options) -> Done {
+    let context = &Context::new(options)?;
+    match command {
+        Command::Demo => demo::run(context),
+        Command::Init => daemon::init(context),
+        Command::Status => daemon::status(context),
+        Command::Unlock(unlock) => unlock.run(context),
+        Command::Connection(command) => command.run(context),
+        Command::Endpoint(command) => command.run(context),
+        Command::Mode(command) => command.run(context),
+        Command::Client(command) => command.run(context),
+        Command::Approval(command) => command.run(context),
+        Command::Audit(command) => command.run(context),
+        Command::Config(command) => command.run(context),
+        Command::Bridge { client } => bridge::run(context.home.clone(), client),
+    }
+}
+
+/// clap repeats what it could not parse, and that may be a URL or a password in the wrong place.
+fn without_secrets(mut error: clap::Error) -> clap::Error {
+    let is_flag_or_word = |text: &str| text.chars().all(|c| c.is_ascii_lowercase() || "-<>_ ".contains(c));
+    for kind in [ContextKind::InvalidValue, ContextKind::InvalidSubcommand, ContextKind::InvalidArg] {
+        let typed = kind != ContextKind::InvalidArg || error.kind() == clap::error::ErrorKind::UnknownArgument;
+        if typed && matches!(error.get(kind), Some(ContextValue::String(text)) if !is_flag_or_word(text)) {
+            error.insert(kind, ContextValue::String("…".into()));
+            error.remove(ContextKind::Suggested);
+        }
+    }
+    error
+}
+
+/// An operating system's error, with what was being done.
+fn failed(doing: impl std::fmt::Display) -> impl FnOnce(std::io::Error) -> Failure {
+    move |cause| FailureKind::Failed.because(format!("cannot {doing}: {cause}"))
+}

@@ -1,1 +1,85 @@
-fn main() {}
+//! The daemon: the store, vault, audit and approvals behind the core's traits, and the MCP and admin servers.
+
+mod admin;
+mod audit;
+mod connectors;
+mod daemon;
+mod logging;
+mod mcp;
+mod offline;
+mod serve;
+mod setup;
+mod store;
+mod vault;
+
+use clap::{Parser, Subcommand};
+use gaterook_api::{Failure, FailureKind, Home, read_secret_file};
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+/// The Gaterook daemon. It runs in the foreground and logs to stderr.
+#[derive(Parser)]
+#[command(version)]
+struct Arguments {
+    /// The directory that holds all state [default: ~/.gaterook]
+    #[arg(long, global = true, env = "GATEROOK_HOME", value_name = "DIR")]
+    home: Option<PathBuf>,
+    /// The loopback address for MCP over HTTP. Port 0 picks a free one
+    #[arg(long, default_value = "127.0.0.1:7465", value_name = "ADDRESS")]
+    listen: SocketAddr,
+    /// Unlock with the passphrase in this file. Without it, the daemon starts locked
+    #[arg(long, global = true, value_name = "FILE")]
+    passphrase_file: Option<PathBuf>,
+    #[command(subcommand)]
+    task: Option<Task>,
+}
+
+/// What needs the store or a driver but no running daemon. `gaterook` calls these, and reads their JSON.
+#[derive(Subcommand)]
+enum Task {
+    #[command(hide = true)]
+    Init,
+    #[command(hide = true)]
+    Verify,
+    #[command(hide = true)]
+    Check { file: PathBuf },
+    #[command(hide = true)]
+    DemoShop { file: PathBuf },
+}
+
+fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o077));
+    let Err(failure) = run(&arguments) else { return ExitCode::SUCCESS };
+    match arguments.task {
+        Some(_) => println!("{}", serde_json::json!(failure)),
+        None => eprintln!("gaterookd: {failure}"),
+    }
+    failure.kind.exit_code().into()
+}
+
+fn run(arguments: &Arguments) -> Result<(), Failure> {
+    let home = Home::locate(arguments.home.as_deref())?;
+    let passphrase = arguments.passphrase_file.as_deref().map(read_secret_file).transpose()?;
+    let Some(task) = &arguments.task else { return serve::run(home, arguments.listen, passphrase) };
+    let passphrase = passphrase.ok_or_else(|| FailureKind::Usage.because("pass --passphrase-file"));
+    let answer = match task {
+        Task::Init => serde_json::json!(offline::init(&home, &passphrase?)?),
+        Task::Verify => serde_json::json!(offline::verify(&home, &passphrase?)?),
+        Task::Check { file } => serde_json::json!(offline::check(&home, file)?),
+        Task::DemoShop { file } => serde_json::json!(offline::demo_shop(file)?),
+    };
+    println!("{answer}");
+    Ok(())
+}
+
+/// An operating system's error, with what was being done.
+fn failed(doing: impl std::fmt::Display) -> impl FnOnce(std::io::Error) -> Failure {
+    move |cause| FailureKind::Failed.because(format!("cannot {doing}: {cause}"))
+}
+
+/// Runs work that would stall every call if it ran on the daemon's one async thread.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Failure> + Send + 'static) -> Result<T, Failure> {
+    tokio::task::spawn_blocking(work).await.map_err(|panic| FailureKind::Failed.because(panic))?
+}

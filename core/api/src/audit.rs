@@ -8,14 +8,14 @@ use serde_json::Value;
 use std::fmt;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Record {
+pub struct Record<E = Event> {
     pub seq: u64,
     pub at: Timestamp,
     /// The call that this is a step of.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<CallId>,
     #[serde(flatten)]
-    pub event: Event,
+    pub event: E,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -131,7 +131,7 @@ words! {
 }
 
 /// One way in which the audit is not as it was written.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(tag = "finding", rename_all = "snake_case")]
 pub enum Finding {
     /// `now` is a digest of what stands there, so that a second edit is a new finding.

@@ -1,4 +1,4 @@
-use gaterook_config::Invalid;
+use gaterook_config::{Invalid, Name, suggest};
 use serde::{Deserialize, Serialize};
 
 /// Why an operator's request was not carried out.
@@ -39,6 +39,13 @@ impl FailureKind {
             Self::Refused => 3,
             Self::Locked | Self::NotRunning => 4,
         }
+    }
+}
+
+impl Failure {
+    pub fn missing<'a>(kind: &str, name: &Name, known: impl Iterator<Item = &'a Name>) -> Self {
+        let hint = suggest(name.as_str(), known.map(Name::as_str));
+        FailureKind::NotFound.because(format!("there is no {kind} `{name}`{hint}"))
     }
 }
 

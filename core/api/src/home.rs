@@ -32,6 +32,10 @@ impl Home {
         self.0.join("audit.head")
     }
 
+    pub fn is_initialised(&self) -> bool {
+        self.audit_head().exists()
+    }
+
     pub fn lock(&self) -> PathBuf {
         self.0.join("daemon.lock")
     }
@@ -94,4 +98,12 @@ pub fn read_secret_file(path: &Path) -> Result<SecretString, Failure> {
         secret if secret.contains(['\r', '\n']) => Err(invalid(&"the file must hold one line")),
         secret => Ok(secret.into()),
     }
+}
+
+pub fn check_new_passphrase(passphrase: &SecretString) -> Result<(), Failure> {
+    let text = passphrase.expose_secret();
+    if text.chars().count() < 8 || text.len() > 1000 || text.contains(char::is_control) {
+        return Err(FailureKind::Invalid.because("a passphrase is one line of 8 characters or more, up to 1000 bytes"));
+    }
+    Ok(())
 }

@@ -11,7 +11,7 @@ mod views;
 
 pub use client::{Admin, Events, PASSPHRASE_HEADER};
 pub use failure::{Failure, FailureKind};
-pub use home::{Home, read_secret_file, write_private};
+pub use home::{Home, check_new_passphrase, read_secret_file, write_private};
 pub use id::CallId;
 pub use views::*;
 

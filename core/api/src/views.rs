@@ -144,6 +144,12 @@ pub struct ClientView {
     pub revoked_at: Option<Timestamp>,
 }
 
+impl ClientView {
+    pub fn is_valid(&self) -> bool {
+        self.revoked_at.is_none() && self.expires_at.is_none_or(|expiry| Timestamp::now() < expiry)
+    }
+}
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct TokenView {
     pub token: String,

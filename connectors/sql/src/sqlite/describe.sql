@@ -19,14 +19,14 @@ keys AS (
 SELECT json_patch('{}', json_object(
   'table', t.name,
   'kind', t.type,
-  'columns', (
+  'columns', json((
     SELECT json_group_array(json_patch('{}', json_object(
       'name', name,
       'type', coalesce(nullif(lower(type), ''), 'any'),
       'nullable', json(iif("notnull" OR (pk AND lower(type) = 'integer'), 'false', 'true')),
       'default', dflt_value,
       'generated', CASE hidden WHEN 2 THEN 'virtual' WHEN 3 THEN 'stored' END)))
-    FROM pragma_table_xinfo(t.name) WHERE hidden <> 1),
+    FROM pragma_table_xinfo(t.name) WHERE hidden <> 1)),
   'primary_key', json(nullif((SELECT json_group_array(name ORDER BY pk) FROM pragma_table_info(t.name) WHERE pk), '[]')),
   'indexes', json(nullif((
     SELECT json_group_array(sql) FROM sqlite_schema WHERE type = 'index' AND tbl_name = t.name AND sql NOT NULL), '[]')),

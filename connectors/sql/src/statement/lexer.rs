@@ -30,7 +30,7 @@ enum Piece {
 impl Lexed {
     pub fn new(sql: &str, dialect: Dialect) -> Result<Self, String> {
         let mut lexed = Self { dialect, text: String::with_capacity(sql.len()), tokens: Vec::new() };
-        let (mut rest, mut depth, mut after_escape_string) = (sql, 0_usize, false);
+        let (mut rest, mut depth, mut negations, mut after_escape_string) = (sql, 0_usize, 0, false);
         while !rest.is_empty() {
             let (piece, length) = next(rest, dialect)?;
             let text;
@@ -46,12 +46,11 @@ impl Lexed {
                     }
                     let quoted = matches!(piece, Piece::Quoted);
                     after_escape_string = quoted && text.starts_with(['e', 'E']);
-                    depth = match text {
-                        "(" | "[" => depth + 1,
-                        ")" | "]" => depth.saturating_sub(1),
-                        _ => depth,
-                    };
-                    if depth > MAX_NESTING {
+                    let among = |words: &[&str]| words.iter().any(|word| text.eq_ignore_ascii_case(word));
+                    depth = (depth + usize::from(among(&["(", "[", "CASE"])))
+                        .saturating_sub(among(&[")", "]", "END"]).into());
+                    negations = if among(&["NOT"]) { negations + 1 } else { 0 };
+                    if depth + negations > MAX_NESTING {
                         return Err(format!("the statement is nested more than {MAX_NESTING} deep"));
                     }
                     lexed.text.push_str(text);
@@ -94,9 +93,7 @@ fn next(text: &str, dialect: Dialect) -> Result<(Piece, usize), String> {
         ([b'"', ..], _) | ([b'`', ..], Sqlite) => quoted(delimited(bytes, 0, false), "a quoted name"),
         ([b'[', ..], Sqlite) => quoted(text.find(']').map(|end| end + 1), "a [name]"),
         ([b'e' | b'E', b'\'', ..], Postgres) => quoted(delimited(bytes, 1, true), "a string"),
-        ([b'u' | b'U', b'&', b'\'' | b'"', ..], Postgres) => {
-            Err("U& escapes can hide a name, and are not accepted; write the characters themselves".into())
-        }
+        ([b'u' | b'U', b'&', b'\'' | b'"', ..], Postgres) => quoted(delimited(bytes, 2, false), "a U& constant"),
         ([b'$', ..], Postgres) if let Some(tag) = dollar_tag(text) => {
             quoted(text[tag.len()..].find(tag).map(|end| end + 2 * tag.len()), "a dollar-quoted string")
         }

@@ -5,6 +5,7 @@
 
 mod lexer;
 mod pragma;
+mod respell;
 mod tree;
 
 pub use pragma::is_reading_pragma;
@@ -205,8 +206,20 @@ mod tests {
     }
 
     #[test]
-    fn an_escaped_name_is_refused() {
-        assert!(postgres(r#"SELECT u&"\006eow"()"#).unwrap_err().to_string().contains("U&"));
+    fn an_escaped_name_is_seen_for_what_it_is() {
+        assert_eq!(names(r#"SELECT u&"\006eo\+000077"() FROM U&"a\\b""#), ["Function now", "Relation a\\b"]);
+        assert_eq!(names(r#"SELECT u & "f"(1)"#), ["Function f"]);
+        for sql in [r#"SELECT U&"!006eow" UESCAPE '!' ()"#, r#"SELECT U&"\d83d\de00"()"#] {
+            assert_eq!(postgres(sql).unwrap().class, Unverified, "{sql}");
+        }
+    }
+
+    #[test]
+    fn search_and_cycle_clauses_hide_nothing() {
+        let sql = "WITH RECURSIVE h(n) AS (SELECT f()) SEARCH DEPTH FIRST BY n SET o \
+                   CYCLE n, m SET c TO 'y' DEFAULT 'n' USING p SELECT g() FROM h";
+        assert_eq!(names(sql), ["Function f", "Function g", "Relation h"]);
+        assert_eq!(names("SELECT (1) cycle, f() FROM a JOIN b USING (c)"), ["Function f", "Relation a", "Relation b"]);
     }
 
     #[test]

@@ -1,13 +1,13 @@
 //! Judges what may be a read by its syntax tree, and collects the names that the catalogue must vouch for.
 
 use super::lexer::{Lexed, Token};
-use super::{Dialect, Statement};
+use super::{Dialect, Statement, respell};
 use gaterook_api::Class;
 use gaterook_core::Fault;
 use sqlparser::ast::{self, AccessExpr, Expr, Ident, ObjectName, Query, Select, SetExpr, TableFactor, Visit, Visitor};
 use sqlparser::dialect::{PostgreSqlDialect, SQLiteDialect};
 use sqlparser::parser::{Parser, ParserError};
-use sqlparser::tokenizer::{self, TokenWithSpan, Tokenizer, Whitespace};
+use sqlparser::tokenizer::{self, Tokenizer, Whitespace};
 use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::ops::ControlFlow;
@@ -58,16 +58,15 @@ fn parse(lexed: &Lexed, tokens: &[Token]) -> Result<ast::Statement, ParserError>
     };
     let refused = |why: &str| ParserError::ParserError(why.into());
     let first = tokens.first().ok_or_else(|| refused("no statement"))?;
-    let mut theirs = Tokenizer::new(dialect, &lexed.text[first.range.start..]).tokenize_with_location()?;
+    let theirs = Tokenizer::new(dialect, &lexed.text[first.range.start..]).tokenize_with_location()?;
     // The last defence against a misreading: both lexers must have found the same quoted text, and no comment.
     if theirs.iter().filter(|token| hides_text(&token.token)).count() != tokens.iter().filter(|t| t.quoted).count() {
         return Err(refused("the lexers disagree"));
     }
-    // The parser knows this shorthand only as a subquery.
-    if lexed.is(first, "TABLE") {
-        theirs.insert(0, TokenWithSpan::wrap(tokenizer::Token::LParen));
-        theirs.push(TokenWithSpan::wrap(tokenizer::Token::RParen));
-    }
+    let theirs = match lexed.dialect {
+        Dialect::Postgres => respell::postgres(theirs).ok_or_else(|| refused("a name cannot be decoded"))?,
+        Dialect::Sqlite => theirs,
+    };
     let mut parser = Parser::new(dialect).with_recursion_limit(100).with_tokens_with_locations(theirs);
     let tree = parser.parse_statement()?;
     parser.expect_token(&tokenizer::Token::EOF)?;

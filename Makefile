@@ -1,0 +1,19 @@
+# Where `make install` puts the binaries. rustup has already put this on PATH.
+BINDIR ?= $(if $(CARGO_HOME),$(CARGO_HOME),$(HOME)/.cargo)/bin
+RELEASE := $(if $(CARGO_TARGET_DIR),$(CARGO_TARGET_DIR),target)/release
+
+.PHONY: build demo install test
+
+build:
+	cargo build --release --workspace --locked
+
+demo: build
+	@"$(RELEASE)/gaterook" demo
+
+install: build
+	install -d "$(BINDIR)"
+	install "$(RELEASE)/gaterook" "$(RELEASE)/gaterookd" "$(BINDIR)"
+	@case ":$$PATH:" in *":$(BINDIR):"*) ;; *) echo "Add $(BINDIR) to PATH, or pass another BINDIR." >&2 ;; esac
+
+test:
+	tests/with-tools cargo test --workspace --locked

@@ -1,0 +1,131 @@
+use crate::context::Context;
+use crate::terminal::{self, table};
+use crate::{Done, show};
+use gaterook_api::audit::Event;
+use gaterook_api::routes::{Approve, Deny, ListRequests, ShowRequest};
+use gaterook_api::{CallId, Failure, FailureKind, RequestView, State, Verdict};
+use std::collections::HashSet;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List the requests that wait
+    List {
+        /// Also those decided in the last hour
+        #[arg(long)]
+        all: bool,
+    },
+    /// Show all that a request would run
+    Show {
+        /// The agent's handle
+        id: CallId,
+    },
+    /// Show a request, ask, and run it
+    Approve {
+        /// The agent's handle
+        id: CallId,
+        /// Refuse unless the request has this digest, as `show` printed it
+        #[arg(long)]
+        digest: Option<String>,
+    },
+    /// Refuse a request. This needs no passphrase
+    Deny {
+        /// The agent's handle
+        id: CallId,
+        /// What to tell the agent
+        #[arg(long)]
+        reason: Option<String>,
+    },
+    /// Show each request as it comes, and ask about it if there is a terminal
+    Watch,
+}
+
+impl Command {
+    pub fn run(self, context: &Context) -> Done {
+        match self {
+            Self::List { all } => context.print(&context.call(&ListRequests { all })?, |requests| {
+                let heading = ["ID", "STATE", "CLIENT", "CONNECTION", "CLASS", "WHAT"];
+                table(heading, requests.iter().map(row), "Nothing waits.")
+            }),
+            Self::Show { id } => context.print(&context.call(&ShowRequest { id })?, show::request),
+            Self::Approve { id, digest } => {
+                let request = context.call(&ShowRequest { id })?;
+                if request.state != State::Pending {
+                    return Err(request.not_waiting());
+                }
+                terminal::remark(show::request(&request));
+                context.confirm(&question(&request))?;
+                approve(context, id, digest.unwrap_or(request.digest))
+            }
+            Self::Deny { id, reason } => deny(context, id, reason),
+            Self::Watch => watch(context),
+        }
+    }
+}
+
+pub fn approve(context: &Context, id: CallId, digest: String) -> Done {
+    let request = context.call(&Approve { id, digest })?;
+    context.print(&request, show::outcome)?;
+    match request.state {
+        State::Completed => Ok(()),
+        state => Err(FailureKind::Failed.because(format!("it was approved, and its outcome is `{state}`"))),
+    }
+}
+
+fn deny(context: &Context, id: CallId, reason: Option<String>) -> Done {
+    context.call(&Deny { id, reason })?;
+    context.done(format_args!("Request {id} is denied. Nothing has run."))
+}
+
+/// Asks at the terminal about a request that has just been shown.
+pub fn review(context: &Context, request: &RequestView) -> Result<Done, Failure> {
+    loop {
+        let answer = terminal::ask(&format!("{} [a]pprove, [d]eny, [s]kip: ", question(request)))?;
+        return Ok(match answer.unwrap_or_else(|| "s".into()).to_lowercase().as_str() {
+            "a" | "approve" | "y" | "yes" => approve(context, request.id, request.digest.clone()),
+            "d" | "deny" | "n" | "no" => {
+                let reason = terminal::ask("What should the agent be told? (optional) ")?;
+                deny(context, request.id, reason.filter(|reason| !reason.is_empty()))
+            }
+            "s" | "skip" => Ok(()),
+            _ => continue,
+        });
+    }
+}
+
+fn watch(context: &Context) -> Done {
+    let (admin, mut seen) = (context.operator()?, HashSet::new());
+    loop {
+        // Listening starts before the list is read, so nothing falls between them.
+        let mut events = context.runtime.block_on(admin.events())?;
+        let waiting = context.call(&ListRequests { all: false })?;
+        seen.retain(|id| waiting.iter().any(|request| request.id == *id));
+        if let Some(request) = waiting.iter().find(|request| seen.insert(request.id)) {
+            context.print(request, |request| format!("\n{}", show::request(request)))?;
+            if !context.options.json {
+                review(context, request)?.unwrap_or_else(terminal::remark);
+            }
+            continue;
+        }
+        terminal::remark("Waiting for requests. Ctrl-C stops.");
+        // If the stream ends, the next round learns whether the daemon has.
+        while let Ok(record) = context.runtime.block_on(events.next()) {
+            if matches!(record.event, Event::Call(call) if call.decision == Verdict::Review) {
+                break;
+            }
+        }
+    }
+}
+
+fn question(request: &RequestView) -> String {
+    format!("Run this on {} ({})?", request.connection, show::env(request.env))
+}
+
+fn row(request: &RequestView) -> [String; 6] {
+    let state = match request.state {
+        State::Pending => format!("pending, expires {}", show::until(request.expires_at)),
+        state => state.to_string(),
+    };
+    let (id, client, class) = (request.id.to_string(), request.client.to_string(), request.class.to_string());
+    let connection = format!("{} ({})", request.connection, show::env(request.env));
+    [id, state, client, connection, class, show::gist(request.arguments.values())]
+}

@@ -1,0 +1,206 @@
+use super::{find, must_be_new, pause, resume, set_limits, state};
+use crate::context::{Context, Review};
+use crate::terminal::{self, table};
+use crate::{Done, failed, show};
+use gaterook_api::routes::{ShowSetup, TestConnection};
+use gaterook_api::{Failure, FailureKind, Pausable, SetupView, read_secret_file};
+use gaterook_config::{Address, Connection, Env, Name, Password};
+use serde_json::{Value, json};
+use std::io::{BufRead, Read};
+use std::path::{Path, PathBuf};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Add a connection, and try it
+    #[command(after_help = "Examples:\n  gaterook connection add shop postgres://app@db.internal/shop --env prod\n  \
+                            gaterook connection add notes sqlite:notes.db")]
+    Add {
+        name: Name,
+        /// postgres://USER@HOST/DATABASE or sqlite:FILE; - reads it from stdin. A missing password is asked for
+        url: String,
+        #[command(flatten)]
+        settings: Settings,
+    },
+    /// List the connections
+    List,
+    /// Show one connection
+    Show { name: Name },
+    /// Log in the way that a call would
+    Test { name: Name },
+    /// Change a connection. Requests that wait on it are invalidated
+    Edit {
+        name: Name,
+        /// A new URL; - reads it from stdin
+        #[arg(long)]
+        url: Option<String>,
+        /// Ask for a new password
+        #[arg(long)]
+        ask_password: bool,
+        #[command(flatten)]
+        settings: Settings,
+    },
+    /// Refuse calls to it. This needs no passphrase
+    Pause { name: Name },
+    /// Take calls again
+    Resume { name: Name },
+    /// Remove it from every endpoint, and forget its password
+    Remove { name: Name },
+}
+
+#[derive(clap::Args)]
+pub struct Settings {
+    /// dev, stage or prod. It picks the limits, and must be given unless the target is on this machine
+    #[arg(long)]
+    env: Option<Env>,
+    /// Read the password from a file
+    #[arg(long, value_name = "FILE")]
+    password_file: Option<PathBuf>,
+    /// Tighten a limit, as in max_rows=50; KEY= unsets it
+    #[arg(long, value_name = "KEY=VALUE")]
+    limit: Vec<String>,
+}
+
+impl Command {
+    pub fn run(self, context: &Context) -> Done {
+        match self {
+            Self::Add { name, url, settings } => add(context, name, &url, &settings),
+            Self::List => {
+                let setup = context.call(&ShowSetup {})?;
+                let all: Vec<_> = setup.config.connections.iter().map(|(name, c)| view(&setup, name, c)).collect();
+                let row = |(name, connection): (&Name, &Connection)| {
+                    let state = state(&setup, Pausable::Connection(name.clone()));
+                    [name.to_string(), show::env(connection.env).into(), state.into(), connection.url.to_string()]
+                };
+                let (rows, empty) = (setup.config.connections.iter().map(row), "There are no connections.");
+                context.print(&all, |_| table(["NAME", "ENV", "STATE", "URL"], rows, empty))
+            }
+            Self::Show { name } => {
+                let mut setup = context.call(&ShowSetup {})?;
+                let connection = find("connection", &mut setup.config.connections, &name)?.clone();
+                context.print(&view(&setup, &name, &connection), |_| describe(&setup, &name, &connection))
+            }
+            Self::Test { name } => {
+                let server = context.call(&TestConnection { name: name.clone() })?;
+                context.print(&json!({"name": name, "server": server}), |_| answers(&name, &server))
+            }
+            Self::Edit { name, url, ask_password, settings } => edit(context, &name, url, ask_password, &settings),
+            Self::Pause { name } => pause(context, Pausable::Connection(name)),
+            Self::Resume { name } => resume(context, Pausable::Connection(name)),
+            Self::Remove { name } => context.print_changes(&context.edit(Review::First, |config| {
+                find("connection", &mut config.connections, &name)?;
+                config.connections.remove(&name);
+                config.endpoints.values_mut().for_each(|endpoint| endpoint.detach(&name));
+                Ok(())
+            })?),
+        }
+    }
+}
+
+fn add(context: &Context, name: Name, url: &str, settings: &Settings) -> Done {
+    let url = read_url(url)?;
+    let env = settings.env_for(&url)?.unwrap_or(Env::Dev);
+    let changes = context.edit(Review::None, |config| {
+        must_be_new("connection", &config.connections, &name)?;
+        let mut connection = Connection::new(url, env);
+        settings.apply_to(&mut connection)?;
+        if connection.password.is_none() {
+            connection.password = ask_password(&connection)?;
+        }
+        config.connections.insert(name.clone(), connection);
+        Ok(())
+    })?;
+    context.print_changes(&changes)?;
+    match context.call(&TestConnection { name: name.clone() }) {
+        Ok(server) => terminal::remark(answers(&name, &server)),
+        Err(failure) => terminal::remark(format_args!("warning: it is added, but {failure}")),
+    }
+    Ok(())
+}
+
+fn edit(context: &Context, name: &Name, url: Option<String>, ask: bool, settings: &Settings) -> Done {
+    let url = url.as_deref().map(read_url).transpose()?;
+    let changes = context.edit(Review::None, |config| {
+        let connection = find("connection", &mut config.connections, name)?;
+        // Left out, the stored password stays, if it is still for the same place.
+        let earlier = Connection { password: connection.password.take(), ..connection.clone() };
+        let place = |url: &Address| url.server().map(|server| (server.host.clone(), server.port));
+        let moves = url.as_ref().is_some_and(|url| place(url) != place(&earlier.url));
+        if let Some(url) = url {
+            connection.url = url;
+            connection.ca.take_if(|_| moves);
+        }
+        let env = if moves { settings.env_for(&connection.url)? } else { settings.env };
+        connection.env = env.unwrap_or(connection.env);
+        settings.apply_to(connection)?;
+        if connection.password.is_none() && (ask || (moves && earlier.password.is_some())) {
+            connection.password = ask_password(connection)?;
+            if ask && connection.password.is_none() {
+                return Err(FailureKind::Usage.because("there is no terminal to ask on; pass --password-file"));
+            }
+        }
+        Ok(())
+    });
+    context.print_changes(&changes?)
+}
+
+impl Settings {
+    /// A pasted production URL must never silently get dev's rules.
+    fn env_for(&self, url: &Address) -> Result<Option<Env>, Failure> {
+        if self.env.is_some() || url.is_local() {
+            return Ok(self.env);
+        }
+        let answer = terminal::ask(&format!("Is {url} dev, stage or prod? "))?;
+        let missing =
+            || FailureKind::Usage.because("the server is not on this machine, so pass --env dev, stage or prod");
+        Ok(Some(answer.ok_or_else(missing)?.parse()?))
+    }
+
+    fn apply_to(&self, connection: &mut Connection) -> Done {
+        connection.password = self.password_file.as_deref().map(read_secret_file).transpose()?.map(Password::Given);
+        connection.settle(Path::new(""))?;
+        set_limits(&mut connection.limits, &self.limit)
+    }
+}
+
+fn read_url(text: &str) -> Result<Address, Failure> {
+    let mut line = String::new();
+    if text == "-" {
+        std::io::stdin().lock().take(8192).read_line(&mut line).map_err(failed("read the URL"))?;
+    }
+    Ok(if text == "-" { line.trim_start_matches('\u{feff}') } else { text }.parse()?)
+}
+
+fn ask_password(connection: &Connection) -> Result<Option<Password>, Failure> {
+    if connection.url.server().is_none() {
+        return Ok(None);
+    }
+    Ok(terminal::ask_secret(&format!("Password for {} (empty for none): ", connection.url))?.map(Password::Given))
+}
+
+fn answers(name: &Name, server: &str) -> String {
+    format!("`{name}` answers: {}", terminal::one_line(server, 100))
+}
+
+fn view(setup: &SetupView, name: &Name, connection: &Connection) -> Value {
+    let mut view = json!(connection);
+    view["name"] = json!(name);
+    view["state"] = state(setup, Pausable::Connection(name.clone())).into();
+    view
+}
+
+fn describe(setup: &SetupView, name: &Name, connection: &Connection) -> String {
+    let endpoints = setup.config.endpoints.iter().filter(|(_, endpoint)| endpoint.connections.contains(name));
+    let limits = setup.config.policy(connection.env).tightened_by(&connection.limits).entries();
+    let mut lines = vec![
+        format!(
+            "Connection {name} ({}, {})",
+            show::env(connection.env),
+            state(setup, Pausable::Connection(name.clone()))
+        ),
+        format!("  {:<20}{}", "url", connection.url),
+        format!("  {:<20}{}", "password", if connection.password.is_some() { "in the vault" } else { "none" }),
+        format!("  {:<20}{}", "endpoints", show::list(endpoints.map(|(name, _)| name))),
+    ];
+    lines.extend(limits.into_iter().map(|(key, value)| format!("  {key:<20}{value}")));
+    lines.join("\n")
+}

@@ -1,0 +1,94 @@
+//! `init`, `status` and `unlock`.
+
+use crate::context::Context;
+use crate::show::count;
+use crate::{Done, gaterookd, terminal};
+use gaterook_api::routes::{self, Recover, Status};
+use gaterook_api::{Admin, Failure, FailureKind, StatusView, read_secret_file};
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::json;
+use std::path::PathBuf;
+
+#[derive(clap::Args)]
+pub struct Unlock {
+    /// Use the recovery code, and set a new passphrase
+    #[arg(long)]
+    recover: bool,
+    /// Read the recovery code from a file; --passphrase-file then holds the new passphrase
+    #[arg(long, value_name = "FILE")]
+    recovery_file: Option<PathBuf>,
+}
+
+pub fn init(context: &Context) -> Done {
+    let home = context.home.path().display();
+    if context.home.is_initialised() {
+        return Err(FailureKind::Conflict.because(format!("{home} is already a Gaterook home")));
+    }
+    let code: String = gaterookd::task(&context.home, &["init".as_ref()], Some(&new_passphrase(context)?))?;
+    context.print(&json!({"home": context.home.path(), "recovery_code": code}), |_| {
+        format!("Created {home}.\nRecovery code: {code}")
+    })?;
+    terminal::remark(
+        "Keep the code where no agent can read it. It is shown once, and it alone can replace a lost passphrase.\n\
+         Next: start `gaterookd`, then run `gaterook unlock`.",
+    );
+    Ok(())
+}
+
+pub fn status(context: &Context) -> Done {
+    let status = context.call(&Status {})?;
+    context.print(&status, describe)?;
+    match status.activity.map(|activity| activity.audit_problem) {
+        None => Err(FailureKind::Locked.because("calls are refused until `gaterook unlock`")),
+        Some(Some(problem)) => Err(FailureKind::Failed.because(format!("calls are refused: {problem}"))),
+        Some(None) => Ok(()),
+    }
+}
+
+impl Unlock {
+    pub fn run(self, context: &Context) -> Done {
+        if !self.recover && self.recovery_file.is_none() {
+            return context.print(&context.call(&routes::Unlock {})?, describe);
+        }
+        context.call(&Status {})?;
+        let code = match &self.recovery_file {
+            Some(file) => read_secret_file(file)?,
+            None => terminal::ask_secret("Recovery code: ")?
+                .ok_or_else(|| FailureKind::Usage.because("there is no terminal; pass --recovery-file"))?,
+        };
+        let recover = Recover { new_passphrase: new_passphrase(context)?.expose_secret().into() };
+        let status = context.runtime.block_on(Admin::new(context.home.clone(), Some(code)).call(&recover))?;
+        terminal::remark("The passphrase is replaced. The recovery code stays the same.");
+        context.print(&status, describe)
+    }
+}
+
+fn new_passphrase(context: &Context) -> Result<SecretString, Failure> {
+    if context.options.passphrase_file.is_some() {
+        return context.passphrase();
+    }
+    let ask = |question| {
+        terminal::ask_secret(question)?
+            .ok_or_else(|| FailureKind::Usage.because("there is no terminal; pass --passphrase-file"))
+    };
+    let passphrase = ask("Choose an operator passphrase, which approves changes (8 characters or more): ")?;
+    gaterook_api::check_new_passphrase(&passphrase)?;
+    match ask("Once more: ")?.expose_secret() == passphrase.expose_secret() {
+        true => Ok(passphrase),
+        false => Err(FailureKind::Invalid.because("the two passphrases differ")),
+    }
+}
+
+fn describe(status: &StatusView) -> String {
+    let StatusView { version, pid, home, mcp_url, .. } = status;
+    let state = if status.locked { "locked" } else { "running" };
+    let mut text =
+        format!("gaterookd {version} is {state} (pid {pid})\n  Home     {home}\n  HTTP     {mcp_url}/ENDPOINT");
+    if let Some(activity) = &status.activity {
+        let set_up =
+            [(activity.connections, "connection"), (activity.endpoints, "endpoint"), (activity.clients, "client")];
+        text += &format!("\n  Set-up   {}", set_up.map(|(number, noun)| count(number, noun)).join(", "));
+        text += &format!("\n  Waiting  {}", count(activity.pending, "request"));
+    }
+    text
+}

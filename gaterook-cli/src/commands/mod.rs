@@ -1,0 +1,46 @@
+//! A file for each noun.
+
+pub mod approval;
+pub mod audit;
+pub mod client;
+pub mod config;
+pub mod connection;
+pub mod daemon;
+pub mod endpoint;
+
+use crate::Done;
+use crate::context::Context;
+use gaterook_api::routes::{Pause, Resume};
+use gaterook_api::{Failure, FailureKind, Pausable, SetupView};
+use gaterook_config::{Name, Overrides};
+use std::collections::BTreeMap;
+
+fn find<'a, T>(kind: &str, all: &'a mut BTreeMap<Name, T>, name: &Name) -> Result<&'a mut T, Failure> {
+    let missing = Failure::missing(kind, name, all.keys());
+    all.get_mut(name).ok_or(missing)
+}
+
+fn must_be_new<T>(kind: &str, all: &BTreeMap<Name, T>, name: &Name) -> Done {
+    match all.contains_key(name) {
+        true => Err(FailureKind::Conflict.because(format!("{kind} `{name}` exists; change it with `{kind} edit`"))),
+        false => Ok(()),
+    }
+}
+
+fn set_limits(limits: &mut Overrides, settings: &[String]) -> Done {
+    settings.iter().try_for_each(|setting| limits.set(setting)).map_err(|e| FailureKind::Usage.because(e.at("--limit")))
+}
+
+fn pause(context: &Context, what: Pausable) -> Done {
+    context.call(&Pause { what: what.clone() })?;
+    context.done(format_args!("Paused {what}."))
+}
+
+fn resume(context: &Context, what: Pausable) -> Done {
+    context.call(&Resume { what: what.clone() })?;
+    context.done(format_args!("Resumed {what}."))
+}
+
+fn state(setup: &SetupView, what: Pausable) -> &'static str {
+    if setup.paused.contains(&what) { "paused" } else { "active" }
+}

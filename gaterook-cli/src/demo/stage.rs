@@ -1,0 +1,70 @@
+//! The demo's home, shop and daemon. They go when this does.
+
+use crate::commands::client;
+use crate::context::{Context, Options, Review};
+use crate::{failed, gaterookd};
+use gaterook_api::routes::{AddClient, Status};
+use gaterook_api::{Failure, FailureKind};
+use gaterook_config::{Address, Config, Connection, Endpoint, Env, Name, Period};
+use rustix::process::{Pid, Signal, kill_process};
+use secrecy::SecretString;
+use serde_json::Value;
+use std::process::{Child, Stdio};
+use std::time::Duration;
+use tempfile::TempDir;
+
+pub struct Stage {
+    pub context: Context,
+    /// What an AI app would have in its settings.
+    pub app_settings: Value,
+    daemon: Child,
+    _directory: TempDir,
+}
+
+impl Stage {
+    pub fn set() -> Result<Self, Failure> {
+        let directory = TempDir::with_prefix("gaterook-demo-").map_err(failed("make a temporary directory"))?;
+        let context = Context::new(Options { home: Some(directory.path().join("home")), ..Options::default() })?;
+        let (home, shop) = (&context.home, directory.path().join("shop.db"));
+        let passphrase = context.passphrase.get_or_init(|| SecretString::from("it guards only a generated shop"));
+        gaterookd::task::<String>(home, &["init".as_ref()], Some(passphrase))?;
+        gaterookd::task::<()>(home, &["demo-shop".as_ref(), shop.as_ref()], None)?;
+        let mut daemon = gaterookd::command(home)?;
+        daemon.args(["--listen", "127.0.0.1:0"]).env("GATEROOK_LOG", "error").stdout(Stdio::null());
+        let daemon = gaterookd::spawn(&mut daemon, Some(passphrase))?;
+        let mut stage = Self { context, app_settings: Value::Null, daemon, _directory: directory };
+        stage.await_daemon()?;
+
+        let (connection, endpoint): (Name, Name) = ("shop".parse()?, "on-call".parse()?);
+        let mut offer = Endpoint::new(Env::Dev, [connection.clone()].into());
+        // One thread plays both sides, so the call must answer "pending" before anyone can review it.
+        offer.limits.approval_wait = Some(Period::seconds(0));
+        let config = Config {
+            connections: [(connection, Connection::new(Address::Sqlite(shop), Env::Dev))].into(),
+            endpoints: [(endpoint.clone(), offer)].into(),
+            ..Config::default()
+        };
+        stage.context.apply(config, false, None, Review::None)?;
+        stage.app_settings = client::add(&stage.context, AddClient { name: "script".parse()?, endpoint, ttl: None })?;
+        Ok(stage)
+    }
+
+    fn await_daemon(&mut self) -> Result<(), Failure> {
+        while self.context.call(&Status {}).is_err() {
+            if let Some(status) = self.daemon.try_wait().map_err(failed("wait for gaterookd"))? {
+                return Err(FailureKind::Failed.because(format!("the daemon did not start ({status})")));
+            }
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Stage {
+    fn drop(&mut self) {
+        if self.daemon.try_wait().is_ok_and(|status| status.is_none()) {
+            let _ = kill_process(Pid::from_child(&self.daemon), Signal::TERM);
+            let _ = self.daemon.wait();
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! Runs the daemon's binary for what needs the store or a driver.
+
+use crate::failed;
+use gaterook_api::{Failure, FailureKind, Home};
+use secrecy::{ExposeSecret, SecretString};
+use serde::de::DeserializeOwned;
+use std::ffi::OsStr;
+use std::io::Write;
+use std::process::{Child, Command, Stdio};
+
+/// The one that was installed beside this program, and never one from PATH: it is given the passphrase.
+pub fn command(home: &Home) -> Result<Command, Failure> {
+    let own = std::env::current_exe().and_then(std::fs::canonicalize).map_err(failed("find this program"))?;
+    let mut command = Command::new(own.with_file_name("gaterookd"));
+    command.arg("--home").arg(home.path());
+    Ok(command)
+}
+
+/// A passphrase goes through a pipe, where no other process can read it.
+pub fn spawn(command: &mut Command, passphrase: Option<&SecretString>) -> Result<Child, Failure> {
+    let cannot_run = failed(format!("run {}", command.get_program().display()));
+    let Some(passphrase) = passphrase else { return command.spawn().map_err(cannot_run) };
+    let mut child =
+        command.args(["--passphrase-file", "/dev/stdin"]).stdin(Stdio::piped()).spawn().map_err(cannot_run)?;
+    // If it has gone already, it will say why.
+    let _ = child.stdin.take().map(|mut pipe| pipe.write_all(passphrase.expose_secret().as_bytes()));
+    Ok(child)
+}
+
+pub fn task<T: DeserializeOwned>(
+    home: &Home,
+    task: &[&OsStr],
+    passphrase: Option<&SecretString>,
+) -> Result<T, Failure> {
+    let child = spawn(command(home)?.args(task).stdout(Stdio::piped()), passphrase)?;
+    let output = child.wait_with_output().map_err(failed("wait for gaterookd"))?;
+    let garbled = |_| FailureKind::Failed.because(format!("gaterookd gave no answer ({})", output.status));
+    match output.status.success() {
+        true => serde_json::from_slice(&output.stdout).map_err(garbled),
+        false => Err(serde_json::from_slice(&output.stdout).map_err(garbled)?),
+    }
+}

@@ -1,0 +1,100 @@
+//! What each route does.
+
+use super::{Api, Caller, refusal};
+use crate::audit::query;
+use crate::blocking;
+use crate::vault::{Slot, SlotKind};
+use axum::Extension;
+use axum::body::Body;
+use axum::response::Response;
+use gaterook_api::audit::{Event, Happening, Record};
+use gaterook_api::routes::*;
+use gaterook_api::{Failure, FailureKind, State, StatusView, check_new_passphrase};
+use gaterook_core::Selection;
+use std::convert::Infallible;
+use std::time::Duration;
+
+pub fn all(api: Api) -> Api {
+    let api = api
+        .on(async |caller: Caller, Status {}| Ok(caller.daemon.status().await))
+        .on(async |caller: Caller, Unlock {}| {
+            caller.daemon.unlock(caller.keys()?).await?;
+            Ok(caller.daemon.status().await)
+        })
+        .on(recover)
+        .on(async |caller: Caller, ShowSetup {}| Ok(caller.unlocked()?.setup.view()))
+        .on(async |caller: Caller, apply: Apply| caller.unlocked()?.setup.apply(apply).await)
+        .on(test_connection)
+        .on(async |caller: Caller, Pause { what }| caller.unlocked()?.setup.pause(what).await)
+        .on(async |caller: Caller, Resume { what }| caller.unlocked()?.setup.resume(what).await)
+        .on(async |caller: Caller, add: AddClient| caller.unlocked()?.setup.add_client(add).await)
+        .on(async |caller: Caller, RevokeClient { name }| caller.unlocked()?.setup.revoke_client(&name).await)
+        .on(async |caller: Caller, IssueToken { name, ttl }| {
+            caller.unlocked()?.setup.issue_token(&name, ttl, &caller.daemon.mcp_url).await
+        })
+        .on(async |caller: Caller, ListRequests { all }| {
+            let selection = if all { Selection::Latest(200) } else { Selection::InState(State::Pending) };
+            Ok(caller.unlocked()?.gateway.requests(selection).await?)
+        })
+        .on(async |caller: Caller, ShowRequest { id }| caller.unlocked()?.gateway.show(id).await)
+        .on(async |caller: Caller, Approve { id, digest }| {
+            caller.unlocked()?.gateway.approve(id, &digest, caller.actor).await
+        })
+        .on(async |caller: Caller, Deny { id, reason }| {
+            caller.unlocked()?.gateway.deny(id, reason.as_deref(), caller.actor).await
+        })
+        .on(async |caller: Caller, page: ListAudit| {
+            caller.unlocked()?.audit.read(move |sql| query::list(sql, &page)).await
+        })
+        .on(show_audit)
+        .on(async |caller: Caller, VerifyAudit {}| caller.unlocked()?.verify().await)
+        .on(async |caller: Caller, Acknowledge { findings }| caller.unlocked()?.acknowledge(findings).await);
+    Api(api.0.route(Watch::PATH, axum::routing::post(watch)))
+}
+
+async fn recover(caller: Caller, Recover { new_passphrase }: Recover) -> Result<StatusView, Failure> {
+    let (keys, passphrase) = (caller.keys()?, new_passphrase.into());
+    check_new_passphrase(&passphrase)?;
+    let unlocked = caller.daemon.unlock(keys.clone()).await?;
+    let slot = blocking(move || Slot::wrap(SlotKind::Passphrase, &passphrase, &keys)).await?;
+    let saved = slot.clone();
+    let save = unlocked.store.transact(move |tx| {
+        saved.save(tx.sql)?;
+        tx.record(None, Event::Daemon { what: Happening::PassphraseReset, detail: None })
+    });
+    save.await?;
+    caller.daemon.doorman.replace_passphrase(slot).await;
+    Ok(caller.daemon.status().await)
+}
+
+async fn test_connection(caller: Caller, TestConnection { name }: TestConnection) -> Result<String, Failure> {
+    const PATIENCE: Duration = Duration::from_secs(30);
+    let unlocked = caller.unlocked()?;
+    let upstream = unlocked.setup.upstream(&name).await?;
+    let masked = |text: &str| unlocked.gateway.catalog().masker.text(text).into_owned();
+    match tokio::time::timeout(PATIENCE, upstream.connector.test()).await {
+        Ok(Ok(server)) => Ok(masked(&server)),
+        Ok(Err(fault)) => Err(FailureKind::Failed.because(masked(&fault.to_string()))),
+        Err(_) => Err(FailureKind::Failed.because(format!("`{name}` gave no answer in {} s", PATIENCE.as_secs()))),
+    }
+}
+
+async fn show_audit(caller: Caller, ShowAudit { of }: ShowAudit) -> Result<Vec<Record>, Failure> {
+    let records = caller.unlocked()?.audit.read(move |sql| query::story(sql, of)).await?;
+    if records.is_empty() {
+        Err(FailureKind::NotFound.because("the audit has no such call or record"))
+    } else {
+        Ok(records)
+    }
+}
+
+/// The stream ends for a listener who falls behind, since one with a hole in it would mislead.
+async fn watch(Extension(caller): Extension<Caller>) -> Response {
+    let stream = |records| {
+        futures_util::stream::unfold(records, async |mut records: tokio::sync::broadcast::Receiver<_>| {
+            let line = format!("{}\n", records.recv().await.ok()?);
+            Some((Ok::<_, Infallible>(line), records))
+        })
+    };
+    caller.unlocked().map_or_else(refusal, |open| Response::new(Body::from_stream(stream(open.store.subscribe()))))
+}

@@ -1,0 +1,79 @@
+//! How a record is signed and linked, and how the head is written. docs/audit.md gives the format.
+
+use crate::store::Error;
+use crate::vault::{Keys, Purpose};
+use data_encoding::HEXLOWER;
+use gaterook_api::audit::{Event, Record};
+use gaterook_api::{CallId, Home};
+use jiff::Timestamp;
+use ring::hmac;
+use rusqlite::{Connection, params};
+
+pub struct Chain {
+    record_key: hmac::Key,
+    head_key: hmac::Key,
+    pub tip: Tip,
+}
+
+/// The last record's number and MAC.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Tip {
+    pub seq: u64,
+    pub mac: [u8; 32],
+}
+
+impl Chain {
+    /// Always the same, so that a head is replaced in one write.
+    pub const HEAD_BYTES: u64 = 20 + 1 + 64 + 1 + 64 + 1;
+
+    pub fn new(keys: &Keys) -> Self {
+        Self { record_key: keys.signing(Purpose::Audit), head_key: keys.signing(Purpose::Head), tip: Tip::default() }
+    }
+
+    /// Inserts a record, and returns its JSON.
+    pub fn append(
+        &mut self,
+        sql: &Connection,
+        at: Timestamp,
+        id: Option<CallId>,
+        event: &Event,
+    ) -> Result<String, Error> {
+        let seq = self.tip.seq + 1;
+        let (json, call) = (serde_json::to_string(&Record { seq, at, id, event })?, id.map(|id| id.to_string()));
+        let mac = self.sign(seq, &[call.as_deref().unwrap_or_default().as_bytes(), json.as_bytes(), &self.tip.mac]);
+        let mut insert =
+            sql.prepare_cached("INSERT INTO audit (seq, call, record, previous, mac) VALUES (?, ?, ?, ?, ?)")?;
+        if insert.execute(params![seq as i64, call, json, self.tip.mac, mac])? != 1 {
+            return Err(Error::Damaged("it drops audit records".into()));
+        }
+        self.tip = Tip { seq, mac };
+        Ok(json)
+    }
+
+    /// `columns` are those between `seq` and `mac`, in the table's order.
+    pub fn sign(&self, seq: u64, columns: &[&[u8]]) -> [u8; 32] {
+        let mut context = hmac::Context::with_key(&self.record_key);
+        context.update(&seq.to_be_bytes());
+        for column in columns {
+            context.update(&(column.len() as u64).to_be_bytes());
+            context.update(column);
+        }
+        let mut mac = [0; 32];
+        mac.copy_from_slice(context.sign().as_ref());
+        mac
+    }
+
+    pub fn head(&self) -> String {
+        let tip = format!("{:020} {}", self.tip.seq, HEXLOWER.encode(&self.tip.mac));
+        format!("{tip} {}\n", HEXLOWER.encode(hmac::sign(&self.head_key, tip.as_bytes()).as_ref()))
+    }
+
+    /// None if the head is missing or not genuine.
+    pub fn read_head(&self, home: &Home) -> Option<Tip> {
+        let head = std::fs::read_to_string(home.audit_head()).ok()?;
+        let (tip, signature) = head.trim_end().rsplit_once(' ')?;
+        hmac::verify(&self.head_key, tip.as_bytes(), &HEXLOWER.decode(signature.as_bytes()).ok()?).ok()?;
+        let (seq, mac) = tip.split_once(' ')?;
+        Some(Tip { seq: seq.parse().ok()?, mac: HEXLOWER.decode(mac.as_bytes()).ok()?.try_into().ok()? })
+    }
+}

@@ -1,0 +1,161 @@
+//! The daemon's two states. Locked, it has no key, and can neither read its set-up nor write its audit.
+
+use crate::audit::{self, AuditLog, Chain};
+use crate::blocking;
+use crate::setup::{Document, Setup};
+use crate::store::{self, Requests, Store, Writer};
+use crate::vault::{Doorman, Keys};
+use gaterook_api::audit::{Event, Finding, Happening, Verification};
+use gaterook_api::{Activity, Failure, FailureKind, Home, State, StatusView};
+use gaterook_core::{Gateway, Selection};
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::sync::OnceCell;
+
+pub struct Daemon {
+    pub home: Home,
+    pub mcp_url: String,
+    pub doorman: Doorman,
+    unlocked: OnceCell<Arc<Unlocked>>,
+}
+
+pub struct Unlocked {
+    pub store: Arc<Store>,
+    pub audit: Arc<AuditLog>,
+    pub setup: Setup,
+    pub gateway: Arc<Gateway>,
+}
+
+impl Daemon {
+    pub fn new(home: Home, mcp_url: String) -> Result<Arc<Self>, Failure> {
+        let doorman = Doorman::new(&store::open(&home)?)?;
+        Ok(Arc::new(Self { home, mcp_url, doorman, unlocked: OnceCell::new() }))
+    }
+
+    pub fn unlocked(&self) -> Result<&Arc<Unlocked>, Failure> {
+        let locked = "the Gaterook daemon is locked; the operator opens it with `gaterook unlock`";
+        self.unlocked.get().ok_or_else(|| FailureKind::Locked.because(locked))
+    }
+
+    pub async fn unlock(&self, keys: Arc<Keys>) -> Result<&Arc<Unlocked>, Failure> {
+        let unlocked = self.unlocked.get_or_try_init(|| Unlocked::open(self.home.clone(), keys)).await?;
+        self.record_wrong_guesses();
+        Ok(unlocked)
+    }
+
+    /// Guesses made while locked are recorded once there is a key to sign with.
+    pub fn record_wrong_guesses(&self) {
+        if let Some(unlocked) = self.unlocked.get()
+            && let count @ 1.. = self.doorman.take_wrong_guesses()
+        {
+            let detail = (count > 1).then(|| format!("{count} times"));
+            unlocked.store.note(None, Event::Daemon { what: Happening::WrongPassphrase, detail });
+        }
+    }
+
+    pub async fn status(&self) -> StatusView {
+        let activity = match self.unlocked.get() {
+            Some(unlocked) => Some(unlocked.activity().await),
+            None => None,
+        };
+        StatusView {
+            version: env!("CARGO_PKG_VERSION").into(),
+            pid: std::process::id(),
+            home: self.home.path().display().to_string(),
+            mcp_url: self.mcp_url.clone(),
+            locked: activity.is_none(),
+            activity,
+        }
+    }
+
+    pub async fn close(&self, patience: impl Future<Output = ()>, farewell: Duration) {
+        let Some(unlocked) = self.unlocked.get() else { return };
+        unlocked.gateway.close(patience).await;
+        tokio::time::sleep(farewell).await;
+        unlocked.store.note(None, Event::Daemon { what: Happening::Stopped, detail: None });
+        unlocked.store.close().await;
+    }
+}
+
+impl Unlocked {
+    async fn open(home: Home, keys: Arc<Keys>) -> Result<Arc<Self>, Failure> {
+        let (place, key) = (home.clone(), keys.clone());
+        let (writer, document, verification) = blocking(move || {
+            let (sql, mut chain) = (store::open(&place)?, Chain::new(&key));
+            let inspection = audit::inspect(&sql, &key, chain.read_head(&place))?;
+            let mut document = Document::load(&sql, &key)?;
+            // After a rollback, no generation is used a second time.
+            document.generation = document.generation.max(inspection.generation);
+            chain.tip = inspection.tip;
+            let mut writer = Writer::new(&place, sql, chain)?;
+            // One commit, since the head that it signs replaces the evidence of a cut.
+            writer.transact(|tx| {
+                if !inspection.unrecorded.is_empty() {
+                    tx.record(None, Event::Damage { findings: inspection.unrecorded })?;
+                }
+                tx.record(None, Event::Daemon { what: Happening::Unlocked, detail: None })
+            })?;
+            Ok((writer, document, inspection.verification))
+        })
+        .await?;
+
+        let (catalog, upstreams) = document.build(&home, &keys, &Default::default())?;
+        crate::logging::mask_with(catalog.masker.clone());
+        let store = Store::start(writer)?;
+        let audit = Arc::new(AuditLog::new(home.clone(), store.clone(), keys.clone()));
+        let gateway = Gateway::new(catalog, audit.clone(), Arc::new(Requests::new(audit.clone(), keys.clone())));
+        let setup = Setup::new(home, keys, store.clone(), gateway.clone(), document, upstreams);
+        let unlocked = Arc::new(Self { store, audit, setup, gateway });
+        unlocked.act_on(&verification).await?;
+        unlocked.gateway.recover().await?;
+
+        let housekeeper = unlocked.clone();
+        tokio::spawn(async move { tokio::join!(housekeeper.gateway.keep_house(), housekeeper.keep_house()) });
+        tracing::info!("unlocked; the audit has {} records", verification.records);
+        Ok(unlocked)
+    }
+
+    async fn keep_house(&self) {
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            self.setup.save_unsaved().await;
+        }
+    }
+
+    pub async fn verify(&self) -> Result<Verification, Failure> {
+        let verification = self.audit.verify().await?;
+        self.act_on(&verification).await?;
+        Ok(verification)
+    }
+
+    /// Accepts exactly the findings that the operator was shown. Any other still blocks.
+    pub async fn acknowledge(&self, shown: Vec<Finding>) -> Result<Verification, Failure> {
+        let mut findings = self.verify().await?.findings;
+        findings.retain(|finding| shown.contains(finding));
+        if !findings.is_empty() {
+            self.store.transact(|tx| tx.record(None, Event::Acknowledged { findings })).await?;
+        }
+        self.verify().await
+    }
+
+    async fn act_on(&self, verification: &Verification) -> Result<(), Failure> {
+        self.audit.distrust(verification.findings.first());
+        if let Some(finding) = verification.findings.first() {
+            tracing::error!("the audit was altered ({finding}); calls are refused until `gaterook audit acknowledge`");
+            self.gateway.invalidate_all("the audit was found altered").await?;
+        }
+        Ok(())
+    }
+
+    async fn activity(&self) -> Activity {
+        let (document, catalog) = (self.setup.document(), self.gateway.catalog());
+        let pending = self.gateway.requests(Selection::InState(State::Pending)).await;
+        Activity {
+            connections: document.config.connections.len(),
+            endpoints: document.config.endpoints.len(),
+            clients: document.clients.keys().filter_map(|id| catalog.valid_client(*id)).count(),
+            pending: pending.as_ref().map_or(0, Vec::len),
+            audit_problem: self.audit.trusted().err().or(self.store.problem()).or(pending.err()).map(|error| error.0),
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! MCP, for every revision that rmcp serves. Both transports identify a client and then share this handler.
+
+mod http;
+mod socket;
+
+pub use http::serve as serve_http;
+pub use socket::serve as serve_socket;
+
+use gaterook_api::agent::INSTRUCTIONS;
+use gaterook_core::{Call, ClientId, Effect, Gateway};
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, CustomRequest, CustomResult, ErrorCode,
+    Implementation, ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig, SubscriptionFilter,
+    Tool, ToolAnnotations,
+};
+use rmcp::service::{RequestContext, SubscriptionContext};
+use rmcp::{ErrorData, RoleServer, ServerHandler};
+use std::sync::Arc;
+
+/// A client that has shown a credential. Its standing is looked up again for each call.
+#[derive(Clone)]
+struct Session {
+    gateway: Arc<Gateway>,
+    client: ClientId,
+}
+
+enum Handler {
+    Stream(Session),
+    /// Each request carries its own session, and there is no stream on which to say that the tools changed.
+    Http,
+}
+
+impl Session {
+    fn tools(&self) -> Vec<Tool> {
+        let tool = |listing: gaterook_core::Listing| {
+            let reads = listing.effect == Effect::Reads;
+            let hints = ToolAnnotations::new().read_only(reads).destructive(!reads).open_world(false);
+            Tool::new(listing.name, listing.description, listing.schema).with_annotations(hints)
+        };
+        self.gateway.tools(self.client).into_iter().map(tool).collect()
+    }
+
+    /// Calls `tell` each time that the client's tools change. It never ends.
+    async fn watch_tools<F: Future>(&self, tell: impl Fn() -> F) {
+        let (mut catalog, mut known) = (self.gateway.watch_catalog(), self.gateway.tools(self.client));
+        while catalog.changed().await.is_ok() {
+            let now = self.gateway.tools(self.client);
+            if std::mem::replace(&mut known, now.clone()) != now {
+                tell().await;
+            }
+        }
+    }
+}
+
+impl Handler {
+    fn session<'a>(&'a self, context: &'a RequestContext<RoleServer>) -> Result<&'a Session, ErrorData> {
+        let session = match self {
+            Self::Stream(session) => Some(session),
+            Self::Http => {
+                context.extensions.get::<axum::http::request::Parts>().and_then(|parts| parts.extensions.get())
+            }
+        };
+        session.ok_or_else(|| ErrorData::internal_error("the request has no client", None))
+    }
+}
+
+impl ServerHandler for Handler {
+    fn get_info(&self) -> ServerConfig {
+        let tools = ServerCapabilities::builder().enable_tools();
+        let capabilities = match self {
+            Self::Stream(_) => tools.enable_tool_list_changed().build(),
+            Self::Http => tools.build(),
+        };
+        let server = Implementation::new("gaterook", env!("CARGO_PKG_VERSION"));
+        ServerConfig::new(capabilities).with_server_info(server).with_instructions(INSTRUCTIONS)
+    }
+
+    async fn list_tools(
+        &self,
+        page: Option<PaginatedRequestParams>,
+        context: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        if page.is_some_and(|page| page.cursor.is_some()) {
+            return Err(ErrorData::invalid_params("the tools come in one page, so there is no cursor", None));
+        }
+        Ok(ListToolsResult::with_all_items(self.session(&context)?.tools()))
+    }
+
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let Session { gateway, client } = self.session(&context)?;
+        let arguments = request.arguments.unwrap_or_default();
+        let call = Call { client: *client, tool: request.name.into(), arguments, cancel: context.ct.clone() };
+        let reply = gateway.call(call).await.map_err(|unknown| ErrorData::invalid_params(unknown.to_string(), None))?;
+        let content = vec![ContentBlock::text(reply.text.into_string())];
+        Ok(if reply.is_error { CallToolResult::error(content) } else { CallToolResult::success(content) }.into())
+    }
+
+    async fn on_custom_request(
+        &self,
+        _: CustomRequest,
+        _: RequestContext<RoleServer>,
+    ) -> Result<CustomResult, ErrorData> {
+        Err(ErrorData::new(ErrorCode::METHOD_NOT_FOUND, "there is no such method; Gaterook serves tools", None))
+    }
+
+    fn accepted_subscription_filter(&self, requested: &SubscriptionFilter) -> Option<SubscriptionFilter> {
+        matches!(self, Self::Stream(_)).then(|| requested.clone())
+    }
+
+    async fn listen(&self, context: SubscriptionContext) -> Result<(), ErrorData> {
+        if let Self::Stream(session) = self {
+            tokio::select! {
+                () = session.watch_tools(|| context.sink().notify_tool_list_changed()) => {}
+                () = context.cancelled() => {}
+            }
+        }
+        Ok(())
+    }
+}

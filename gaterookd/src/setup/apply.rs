@@ -1,0 +1,119 @@
+//! Takes a configuration into the set-up: passwords move to the vault, and what depended on removed things goes.
+
+use super::Document;
+use super::secret::{Secret, secret_name};
+use crate::vault::Keys;
+use gaterook_api::routes::Apply;
+use gaterook_api::{ChangesView, Failure, FailureKind};
+use gaterook_config::{Config, Connection, Env, Invalid, Mode, Name, Password, ToolRef};
+use gaterook_core::is_weak_secret;
+use secrecy::ExposeSecret;
+use std::collections::BTreeSet;
+
+impl Document {
+    /// The view's `changes` are left for the caller to fill.
+    pub(super) fn apply(&mut self, request: Apply, keys: &Keys) -> Result<ChangesView, Failure> {
+        let Apply { mut config, prune, dry_run, revision, confirmed } = request;
+        if revision.is_some_and(|revision| revision != self.revision) {
+            return Err(FailureKind::Conflict.because("the configuration changed meanwhile; run the command again"));
+        }
+        let (earlier, mut warnings) = (self.config.clone(), Vec::new());
+        for (name, connection) in &mut config.connections {
+            self.take_password(name, connection, keys, &mut warnings)?;
+        }
+        if prune {
+            self.config = config;
+        } else {
+            self.config.merge(config);
+        }
+        self.config.validate()?;
+        self.settle_connections(&earlier)?;
+        self.drop_orphans();
+
+        let to_confirm: BTreeSet<_> = new_prod_bypasses(&earlier, &self.config);
+        if let Some(name) = to_confirm.difference(&confirmed).next().filter(|_| !dry_run) {
+            let why = format!("changes on prod would run unreviewed; confirm that with --confirm {name}");
+            return Err(FailureKind::Refused.because(why));
+        }
+        let view = ChangesView { revision: self.revision, changes: Vec::new(), to_confirm, warnings };
+        self.revision = self.generation;
+        Ok(view)
+    }
+
+    /// Leaves the connection with a reference or with no password.
+    fn take_password(
+        &mut self,
+        name: &Name,
+        connection: &mut Connection,
+        keys: &Keys,
+        warnings: &mut Vec<String>,
+    ) -> Result<(), Failure> {
+        connection.lift_password()?;
+        connection.password = match connection.password.take() {
+            // A file need not repeat a password, or even mention it.
+            None if connection.url.server().is_some() => {
+                self.config.connections.get(name).and_then(|stored| stored.password.clone())
+            }
+            Some(Password::Given(password)) if password.expose_secret().is_empty() => None,
+            Some(Password::Given(password)) => {
+                let stored = self.secrets.get(name).filter(|secret| secret.is_for(connection));
+                let stored = stored.map(|secret| secret.open(name, keys)).transpose()?;
+                if stored.is_none_or(|stored| stored.expose_secret() != password.expose_secret()) {
+                    self.secrets.insert(name.clone(), Secret::seal(name, self.generation, &password, connection, keys));
+                    warnings.extend(is_weak_secret(password.expose_secret()).then(|| {
+                        format!("the password of `{name}` is so short or common that it is masked only where it stands as a password")
+                    }));
+                }
+                Some(Password::Stored(name.clone()))
+            }
+            other => other,
+        };
+        Ok(())
+    }
+
+    /// Checks each reference to a secret, and gives a new version to each connection that changed.
+    fn settle_connections(&mut self, earlier: &Config) -> Result<(), Invalid> {
+        for (name, connection) in &self.config.connections {
+            let at = |why: String| Invalid(why).at(format_args!("connections.{name}"));
+            let secret = match secret_name(connection).map(|wanted| (wanted, self.secrets.get(wanted))) {
+                Some((wanted, None)) => {
+                    return Err(at(format!("there is no secret `{wanted}`; give the password itself, once")));
+                }
+                Some((wanted, Some(secret))) if !secret.is_for(connection) => {
+                    let why = "was entered for another host, port or TLS setting; enter the password again";
+                    return Err(at(format!("secret `{wanted}` {why}")));
+                }
+                found => found.and_then(|(_, secret)| secret),
+            };
+            if earlier.connections.get(name) != Some(connection) || secret.is_some_and(|s| s.version == self.generation)
+            {
+                self.versions.insert(name.clone(), self.generation);
+            }
+        }
+        Ok(())
+    }
+
+    /// Nothing is left for a later thing of the same name to inherit.
+    fn drop_orphans(&mut self) {
+        let Config { connections, endpoints, .. } = &self.config;
+        self.versions.retain(|name, _| connections.contains_key(name));
+        self.secrets.retain(|name, _| connections.values().any(|connection| secret_name(connection) == Some(name)));
+        for client in self.clients.values_mut().filter(|client| !endpoints.contains_key(&client.view.endpoint)) {
+            client.revoke();
+        }
+        self.paused = self.paused.iter().filter(|what| self.has(what)).cloned().collect();
+    }
+}
+
+/// The prod endpoints on which some tool would newly run unreviewed, or do so against a new target.
+fn new_prod_bypasses(before: &Config, after: &Config) -> BTreeSet<Name> {
+    fn target<'a>(config: &'a Config, endpoint: &Name, tool: &ToolRef) -> Option<&'a gaterook_config::Address> {
+        let endpoint = config.endpoints.get(endpoint).filter(|endpoint| endpoint.env == Env::Prod)?;
+        endpoint.modes.get(tool).filter(|mode| **mode == Mode::Bypass)?;
+        config.connections.get(&tool.connection).map(|connection| &connection.url)
+    }
+    let gains =
+        |name: &Name, tool| target(after, name, tool).is_some_and(|url| target(before, name, tool) != Some(url));
+    let gaining = after.endpoints.iter().filter(|(name, endpoint)| endpoint.modes.keys().any(|tool| gains(name, tool)));
+    gaining.map(|(name, _)| name.clone()).collect()
+}

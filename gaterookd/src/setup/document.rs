@@ -1,0 +1,135 @@
+//! One generation of the set-up, stored whole under one MAC. Its JSON is a stored format.
+
+use super::clients::StoredClient;
+use super::secret::{Secret, SecretsOf};
+use crate::connectors;
+use crate::store::Error;
+use crate::vault::{Keys, Purpose};
+use gaterook_api::{Change, Failure, FailureKind, Home, Pausable};
+use gaterook_config::{Config, Name};
+use gaterook_core::{Catalog, ClientId, Masker, Upstream};
+use ring::hmac;
+use rusqlite::Connection;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+pub type Upstreams = BTreeMap<Name, Arc<Upstream>>;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Document {
+    pub generation: u64,
+    /// The generation in which `config` or a secret last changed.
+    pub revision: u64,
+    pub config: Config,
+    /// The generation in which each connection last changed.
+    pub versions: BTreeMap<Name, u64>,
+    pub secrets: BTreeMap<Name, Secret>,
+    pub clients: BTreeMap<ClientId, StoredClient>,
+    pub paused: BTreeSet<Pausable>,
+}
+
+impl Document {
+    pub fn load(sql: &Connection, keys: &Keys) -> Result<Self, Error> {
+        let (json, mac): (String, Vec<u8>) =
+            sql.query_row("SELECT document, mac FROM setup", [], |row| row.try_into())?;
+        hmac::verify(&keys.signing(Purpose::Setup), json.as_bytes(), &mac).map_err(|_| {
+            Error::Damaged("its set-up was edited outside Gaterook; put back a copy of the home".into())
+        })?;
+        Ok(serde_json::from_str(&json)?)
+    }
+
+    pub fn save(&self, sql: &Connection, keys: &Keys) -> Result<(), Error> {
+        let json = serde_json::to_string(self)?;
+        let mac = hmac::sign(&keys.signing(Purpose::Setup), json.as_bytes());
+        sql.execute("REPLACE INTO setup (only, document, mac) VALUES (1, ?, ?)", (json, mac.as_ref()))?;
+        Ok(())
+    }
+
+    /// What the gateway works from. A connection that has not changed keeps its connector, and so its sessions.
+    pub fn build(&self, home: &Home, keys: &Arc<Keys>, earlier: &Upstreams) -> Result<(Catalog, Upstreams), Failure> {
+        let mut upstreams = Upstreams::new();
+        for (name, connection) in &self.config.connections {
+            let version = self.versions.get(name).copied().unwrap_or_default();
+            let upstream = match earlier.get(name).filter(|upstream| upstream.version == version) {
+                Some(upstream) => upstream.clone(),
+                None => {
+                    let secrets = Arc::new(SecretsOf::new(connection, &self.secrets, keys.clone()));
+                    let connector = connectors::build(connection, secrets, home);
+                    Arc::new(Upstream {
+                        name: name.clone(),
+                        env: connection.env,
+                        version,
+                        kind: connection.url.scheme(),
+                        target: connection.url.to_string(),
+                        connector: connector.map_err(|e| e.at(format_args!("connections.{name}")))?,
+                    })
+                }
+            };
+            upstreams.insert(name.clone(), upstream);
+        }
+        let secrets: Vec<_> =
+            self.secrets.iter().map(|(name, secret)| secret.open(name, keys)).collect::<Result<_, _>>()?;
+        let masker = Masker::new(&secrets).map_err(|cause| FailureKind::Failed.because(cause))?;
+        let clients = self.clients.iter().map(|(id, client)| (*id, client.view.clone())).collect();
+        Ok((Catalog::new(&self.config, &self.paused, &upstreams, clients, Arc::new(masker))?, upstreams))
+    }
+
+    pub fn has(&self, what: &Pausable) -> bool {
+        self.must_have(what).is_ok()
+    }
+
+    pub fn must_have(&self, what: &Pausable) -> Result<(), Failure> {
+        let Config { connections, endpoints, .. } = &self.config;
+        match what {
+            Pausable::Connection(name) if !connections.contains_key(name) => {
+                Err(Failure::missing("connection", name, connections.keys()))
+            }
+            Pausable::Endpoint(name) if !endpoints.contains_key(name) => {
+                Err(Failure::missing("endpoint", name, endpoints.keys()))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn changes_since(&self, earlier: &Self) -> Vec<Change> {
+        let (mut before, mut after) = (earlier.subjects(), self.subjects());
+        let subjects: BTreeSet<_> = before.keys().chain(after.keys()).cloned().collect();
+        let change =
+            |subject: String| Change { before: before.remove(&subject), after: after.remove(&subject), subject };
+        subjects.into_iter().map(change).filter(|change| change.before != change.after).collect()
+    }
+
+    /// Everything in the set-up by its path, in a form that is safe to show and to record.
+    fn subjects(&self) -> BTreeMap<String, Value> {
+        let mut subjects = BTreeMap::new();
+        let mut add =
+            |kind: &str, name: &dyn std::fmt::Display, value| subjects.insert(format!("{kind}.{name}"), value);
+        for (env, policy) in &self.config.policies {
+            add("policies", env, json!(policy));
+        }
+        for (name, connection) in &self.config.connections {
+            add("connections", name, json!(connection));
+        }
+        for (name, endpoint) in &self.config.endpoints {
+            add("endpoints", name, json!(endpoint));
+        }
+        for (name, secret) in &self.secrets {
+            add("secrets", name, json!({"version": secret.version}));
+        }
+        for client in self.clients.values() {
+            add("clients", &client.view.name, json!(client.view));
+            if let Some(token) = client.tokens.last() {
+                add("tokens", &client.view.name, json!({"id": token.hash[..8], "expires_at": token.expires_at}));
+            }
+        }
+        for what in &self.paused {
+            match what {
+                Pausable::Connection(name) => add("paused.connections", name, true.into()),
+                Pausable::Endpoint(name) => add("paused.endpoints", name, true.into()),
+            };
+        }
+        subjects
+    }
+}

@@ -1,0 +1,149 @@
+//! The set-up: configuration, secrets, clients and pauses. Each change makes a whole new generation of it.
+
+mod apply;
+mod clients;
+mod document;
+mod secret;
+
+pub use clients::Credential;
+pub use document::{Document, Upstreams};
+
+use crate::store::Store;
+use crate::vault::Keys;
+use gaterook_api::audit::Event;
+use gaterook_api::routes::Apply;
+use gaterook_api::{Change, ChangesView, Failure, Home, Pausable, SetupView};
+use gaterook_config::Name;
+use gaterook_core::{Gateway, StoreError, Upstream};
+use parking_lot::RwLock;
+use std::sync::Arc;
+use tokio::sync::Mutex;
+
+pub struct Setup {
+    home: Home,
+    keys: Arc<Keys>,
+    store: Arc<Store>,
+    gateway: Arc<Gateway>,
+    document: RwLock<Arc<Document>>,
+    /// Held for the length of a change.
+    editor: Mutex<Editor>,
+}
+
+struct Editor {
+    upstreams: Upstreams,
+    /// Changes that are in force although the store would not take them.
+    unsaved: Vec<Change>,
+}
+
+/// What becomes of an edit.
+#[derive(Clone, Copy, PartialEq)]
+enum Commitment {
+    /// It is checked and dropped.
+    DryRun,
+    /// It takes effect once it is on record.
+    Recorded,
+    /// It only takes authority away, so it takes effect even if the audit cannot be written.
+    Regardless,
+}
+
+impl Setup {
+    pub fn new(
+        home: Home,
+        keys: Arc<Keys>,
+        store: Arc<Store>,
+        gateway: Arc<Gateway>,
+        document: Document,
+        upstreams: Upstreams,
+    ) -> Self {
+        let editor = Mutex::new(Editor { upstreams, unsaved: Vec::new() });
+        Self { home, keys, store, gateway, document: RwLock::new(Arc::new(document)), editor }
+    }
+
+    pub fn document(&self) -> Arc<Document> {
+        self.document.read().clone()
+    }
+
+    pub fn view(&self) -> SetupView {
+        let document = self.document();
+        SetupView {
+            revision: document.revision,
+            config: document.config.clone(),
+            paused: document.paused.clone(),
+            tools: self.gateway.catalog().tools(),
+            clients: document.clients.values().map(|client| client.view.clone()).collect(),
+        }
+    }
+
+    pub async fn upstream(&self, name: &Name) -> Result<Arc<Upstream>, Failure> {
+        let editor = self.editor.lock().await;
+        editor.upstreams.get(name).cloned().ok_or_else(|| Failure::missing("connection", name, editor.upstreams.keys()))
+    }
+
+    pub async fn apply(&self, request: Apply) -> Result<ChangesView, Failure> {
+        let commitment = if request.dry_run { Commitment::DryRun } else { Commitment::Recorded };
+        let (mut view, changes) = self.edit(commitment, |document| document.apply(request, &self.keys)).await?;
+        view.changes = changes;
+        Ok(view)
+    }
+
+    pub async fn pause(&self, what: Pausable) -> Result<(), Failure> {
+        let pause = |document: &mut Document| document.must_have(&what).map(|()| document.paused.insert(what));
+        self.edit(Commitment::Regardless, pause).await.map(drop)
+    }
+
+    pub async fn resume(&self, what: Pausable) -> Result<(), Failure> {
+        let resume = |document: &mut Document| document.must_have(&what).map(|()| document.paused.remove(&what));
+        self.edit(Commitment::Recorded, resume).await.map(drop)
+    }
+
+    /// The one way in which the set-up changes. `edit` gets the next generation, as a copy of this one.
+    async fn edit<T>(
+        &self,
+        commitment: Commitment,
+        edit: impl FnOnce(&mut Document) -> Result<T, Failure>,
+    ) -> Result<(T, Vec<Change>), Failure> {
+        let mut editor = self.editor.lock().await;
+        let before = self.document();
+        let mut after = Document { generation: before.generation + 1, ..Document::clone(&before) };
+        let result = edit(&mut after)?;
+        let changes = after.changes_since(&before);
+        if changes.is_empty() {
+            return Ok((result, changes));
+        }
+        let (catalog, upstreams) = after.build(&self.home, &self.keys, &editor.upstreams)?;
+        if commitment == Commitment::DryRun {
+            return Ok((result, changes));
+        }
+
+        let (after, all) = (Arc::new(after), [editor.unsaved.as_slice(), &changes].concat());
+        editor.unsaved = match self.save(after.clone(), all.clone()).await {
+            Ok(()) => Vec::new(),
+            Err(error) if commitment == Commitment::Regardless => {
+                tracing::error!("a change is in force but not yet saved, and a restart would lose it: {error}");
+                all
+            }
+            Err(error) => return Err(error.into()),
+        };
+        editor.upstreams = upstreams;
+        *self.document.write() = after;
+        crate::logging::mask_with(catalog.masker.clone());
+        self.gateway.replace_catalog(catalog).await;
+        Ok((result, changes))
+    }
+
+    pub async fn save_unsaved(&self) {
+        let mut editor = self.editor.lock().await;
+        if !editor.unsaved.is_empty() && self.save(self.document(), editor.unsaved.clone()).await.is_ok() {
+            editor.unsaved.clear();
+        }
+    }
+
+    async fn save(&self, document: Arc<Document>, changes: Vec<Change>) -> Result<(), StoreError> {
+        let keys = self.keys.clone();
+        let save = self.store.transact(move |tx| {
+            document.save(tx.sql, &keys)?;
+            tx.record(None, Event::Setup { generation: document.generation, changes })
+        });
+        save.await
+    }
+}

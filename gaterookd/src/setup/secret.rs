@@ -1,0 +1,78 @@
+//! A stored password, sealed for the one place that it may be sent to.
+
+use crate::vault::Keys;
+use data_encoding::BASE64;
+use gaterook_api::{Failure, FailureKind};
+use gaterook_config::{Connection, Env, Name, Password};
+use gaterook_core::{Fault, Secrets, sha256};
+use secrecy::{ExposeSecret, SecretString};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Secret {
+    pub version: u64,
+    destination: String,
+    sealed: String,
+}
+
+impl Secret {
+    pub fn seal(name: &Name, version: u64, value: &SecretString, of: &Connection, keys: &Keys) -> Self {
+        let secret = Self { version, destination: destination(of), sealed: String::new() };
+        Self { sealed: BASE64.encode(&keys.seal(&secret.context(name), value.expose_secret().as_bytes())), ..secret }
+    }
+
+    pub fn open(&self, name: &Name, keys: &Keys) -> Result<SecretString, Failure> {
+        let open = || {
+            let plain = keys.open(&self.context(name), &BASE64.decode(self.sealed.as_bytes()).ok()?)?;
+            str::from_utf8(&plain).ok().map(SecretString::from)
+        };
+        open().ok_or_else(|| FailureKind::Failed.because(format!("secret `{name}` is damaged")))
+    }
+
+    pub fn is_for(&self, connection: &Connection) -> bool {
+        self.destination == destination(connection)
+    }
+
+    fn context(&self, name: &Name) -> String {
+        format!("secret {name} {} {}", self.version, self.destination)
+    }
+}
+
+/// All that decides who receives a password, and who could overhear it.
+fn destination(connection: &Connection) -> String {
+    let place = connection.url.server().map(|server| {
+        let tls = server.options.get("sslmode");
+        // With no mode given, prod is what makes a remote server prove its name.
+        let verified_by_default = tls.is_none() && connection.env == Env::Prod && !server.is_local();
+        (&server.host, server.port, tls, verified_by_default)
+    });
+    sha256(serde_json::json!([connection.url.scheme(), place, connection.ca]).to_string().as_bytes())
+}
+
+/// One connection's secret as it was when its connector was made, so an old connector never gets a newer one.
+pub struct SecretsOf {
+    secret: Option<Secret>,
+    keys: Arc<Keys>,
+}
+
+impl SecretsOf {
+    pub fn new(connection: &Connection, all: &BTreeMap<Name, Secret>, keys: Arc<Keys>) -> Self {
+        Self { secret: secret_name(connection).and_then(|name| all.get(name)).cloned(), keys }
+    }
+}
+
+impl Secrets for SecretsOf {
+    fn reveal(&self, name: &Name) -> Result<SecretString, Fault> {
+        let secret = self.secret.as_ref().ok_or_else(|| Fault::Outage(format!("there is no secret `{name}`")))?;
+        secret.open(name, &self.keys).map_err(|failure| Fault::Outage(failure.message))
+    }
+}
+
+pub fn secret_name(connection: &Connection) -> Option<&Name> {
+    match &connection.password {
+        Some(Password::Stored(name)) => Some(name),
+        _ => None,
+    }
+}

@@ -1,0 +1,117 @@
+//! Stored actions and their outcomes, sealed.
+
+use super::Error;
+use crate::audit::AuditLog;
+use crate::vault::Keys;
+use async_trait::async_trait;
+use gaterook_api::State;
+use gaterook_api::audit::{Event, Receipt};
+use gaterook_core::{Approvals, MAX_WAITING, Request, Selection, StoreError, Submitted};
+use jiff::Timestamp;
+use rusqlite::{Connection, Params, params};
+use std::sync::Arc;
+
+pub struct Requests {
+    audit: Arc<AuditLog>,
+    keys: Arc<Keys>,
+}
+
+impl Requests {
+    pub fn new(audit: Arc<AuditLog>, keys: Arc<Keys>) -> Self {
+        Self { audit, keys }
+    }
+}
+
+#[async_trait]
+impl Approvals for Requests {
+    async fn submit(&self, request: Request, receipt: Receipt) -> Result<Submitted, StoreError> {
+        let keys = self.keys.clone();
+        let submit = self.audit.trusted()?.transact(move |tx| {
+            let (join_key, client) = (request.join_key(), request.client.0 as i64);
+            let earlier = select(tx.sql, &keys, "WHERE join_key = ? ORDER BY rowid DESC LIMIT 1", [&join_key])?.pop();
+            if let Some(earlier) = earlier.filter(|earlier| request.repeats(earlier)) {
+                return Ok(Submitted::Repeat(earlier.into()));
+            }
+            let count = "SELECT count(*) FROM requests WHERE state = 'pending' AND client = ?";
+            let waiting: u32 = tx.sql.query_row(count, [client], |row| row.get(0))?;
+            if request.state == State::Pending && waiting as usize >= MAX_WAITING {
+                return Ok(Submitted::TooManyWaiting);
+            }
+            let (id, expires_at) = (request.id.to_string(), request.expires_at.as_millisecond());
+            tx.sql.execute(
+                "INSERT INTO requests (id, state, client, join_key, expires_at, sealed) VALUES (?, ?, ?, ?, ?, ?)",
+                params![id, request.state.as_str(), client, join_key, expires_at, seal(&keys, &request)?],
+            )?;
+            tx.record(Some(request.id), Event::Call(receipt))?;
+            Ok(Submitted::Stored)
+        });
+        submit.await
+    }
+
+    async fn advance(&self, from: State, request: Request, events: Vec<Event>) -> Result<bool, StoreError> {
+        let (keys, starts) = (self.keys.clone(), request.state == State::Running);
+        let store = if starts { self.audit.trusted()? } else { self.audit.store() };
+        let advance = store.transact(move |tx| {
+            let (id, keep_until) = (request.id.to_string(), request.keep_until().map(Timestamp::as_millisecond));
+            let changed = tx.sql.execute(
+                "UPDATE requests SET state = ?, keep_until = ?, sealed = ? WHERE id = ? AND state = ?",
+                params![request.state.as_str(), keep_until, seal(&keys, &request)?, id, from.as_str()],
+            )?;
+            if changed == 0 {
+                return Ok(false);
+            }
+            // An old row that was put back would be genuine, and pending again. The audit knows better.
+            let steps = "SELECT count(*) FROM audit WHERE call = ?";
+            if starts && tx.sql.query_row(steps, [&id], |row| row.get::<_, u32>(0))? != 1 {
+                return Err(Error::Damaged(format!("the audit shows that request {id} was decided before")));
+            }
+            events.into_iter().try_for_each(|event| tx.record(Some(request.id), event))?;
+            Ok(true)
+        });
+        advance.await
+    }
+
+    async fn find(&self, selection: Selection) -> Result<Vec<Request>, StoreError> {
+        let keys = self.keys.clone();
+        let find = self.audit.store().transact(move |tx| match selection {
+            Selection::Id(id) => select(tx.sql, &keys, "WHERE id = ?", [id.to_string()]),
+            Selection::InState(state) => select(tx.sql, &keys, "WHERE state = ? ORDER BY rowid", [state.as_str()]),
+            Selection::Overdue(now) => {
+                select(tx.sql, &keys, "WHERE state = 'pending' AND expires_at <= ?", [now.as_millisecond()])
+            }
+            Selection::Latest(count) => {
+                let latest = "WHERE rowid IN (SELECT rowid FROM requests ORDER BY rowid DESC LIMIT ?) ORDER BY rowid";
+                select(tx.sql, &keys, latest, [count])
+            }
+        });
+        find.await
+    }
+
+    async fn forget(&self, now: Timestamp) -> Result<(), StoreError> {
+        let forget = "DELETE FROM requests WHERE keep_until <= ?";
+        self.audit.store().transact(move |tx| Ok(tx.sql.execute(forget, [now.as_millisecond()]).map(drop)?)).await
+    }
+}
+
+/// The state is bound in, so that editing its column cannot bring a request back.
+fn context(id: impl std::fmt::Display, state: &str) -> String {
+    format!("request {id} {state}")
+}
+
+fn seal(keys: &Keys, request: &Request) -> Result<Vec<u8>, Error> {
+    Ok(keys.seal(&context(request.id, request.state.as_str()), &serde_json::to_vec(request)?))
+}
+
+/// A row that was altered is no request, and is left out.
+fn select(sql: &Connection, keys: &Keys, which: &str, values: impl Params) -> Result<Vec<Request>, Error> {
+    let mut statement = sql.prepare_cached(&format!("SELECT id, state, sealed FROM requests {which}"))?;
+    let mut requests = Vec::new();
+    for row in statement.query_map(values, |row| <(String, String, Vec<u8>)>::try_from(row))? {
+        let (id, state, sealed) = row?;
+        match keys.open(&context(&id, &state), &sealed) {
+            Some(json) => requests.push(serde_json::from_slice(&json)?),
+            None => tracing::debug!("request {id:?} was altered in the store"),
+        }
+    }
+    Ok(requests)
+}

@@ -1,0 +1,195 @@
+//! A home, its daemon, and the operator's commands.
+
+use super::{Agent, Database, eventually};
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use tempfile::TempDir;
+
+pub const PASSPHRASE: &str = "the operator's own passphrase";
+
+pub struct Rook {
+    directory: TempDir,
+    daemon: Option<Child>,
+    pub recovery_code: String,
+}
+
+#[derive(Debug)]
+pub struct Ran {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+pub fn gaterook() -> PathBuf {
+    let program = Path::new(env!("CARGO_BIN_EXE_gaterookd")).with_file_name("gaterook");
+    assert!(program.exists(), "run these tests with --workspace, so that both binaries are built");
+    program
+}
+
+impl Rook {
+    /// A running, unlocked daemon with nothing set up.
+    pub fn new() -> Self {
+        let mut rook = Self { directory: TempDir::new().unwrap(), daemon: None, recovery_code: String::new() };
+        rook.write("passphrase", PASSPHRASE);
+        rook.recovery_code = rook.json(&["init"])["recovery_code"].as_str().unwrap().into();
+        rook.start();
+        rook
+    }
+
+    /// Connection `shop`, endpoint `debug` and client `agent`, with calls answering "pending" at once.
+    pub fn serving(database: &Database) -> Self {
+        Self::serving_with(database, "dev", "", "")
+    }
+
+    /// The same, with more lines for the environment's policy and for the connection.
+    pub fn serving_with(database: &Database, env: &str, policy: &str, connection: &str) -> Self {
+        let (rook, url) = (Self::new(), database.url());
+        rook.apply(&format!(
+            "[policies.{env}]\napproval_wait = '0s'\ncalls_per_minute = 100000\n{policy}\n\
+             [endpoints.debug]\nenv = '{env}'\nconnections = ['shop']\n\
+             [connections.shop]\nurl = '{url}'\nenv = '{env}'\n{connection}"
+        ));
+        rook.ok(&["client", "add", "agent", "--endpoint", "debug"]);
+        rook
+    }
+
+    pub fn home(&self) -> PathBuf {
+        self.directory.path().join("home")
+    }
+
+    /// Writes a file beside the home, and returns its path.
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> String {
+        let path = self.directory.path().join(name);
+        fs::write(&path, contents).unwrap();
+        path.display().to_string()
+    }
+
+    pub fn apply(&self, config: &str) -> Value {
+        self.json(&["config", "apply", &self.write("gaterook.toml", config), "--yes"])
+    }
+
+    pub fn daemon_command(&self) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_gaterookd"));
+        command.arg("--home").arg(self.home()).args(["--listen", "127.0.0.1:0"]).current_dir(self.directory.path());
+        command.env("GATEROOK_LOG", "trace").stdin(Stdio::null());
+        command
+    }
+
+    pub fn start(&mut self) {
+        self.start_as(self.daemon_command().args(["--passphrase-file", "passphrase"]));
+    }
+
+    pub fn start_locked(&mut self) {
+        self.start_as(&mut self.daemon_command());
+    }
+
+    pub fn start_as(&mut self, command: &mut Command) {
+        let log = File::options().create(true).append(true).open(self.directory.path().join("log")).unwrap();
+        let mut daemon = command.stderr(log).spawn().unwrap();
+        eventually("the daemon answered", || {
+            assert!(daemon.try_wait().unwrap().is_none(), "the daemon ended: {}", self.log());
+            self.without_passphrase(&["status"]).stdout.contains("pid")
+        });
+        self.daemon = Some(daemon);
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(self.daemon.as_ref().unwrap()), signal).unwrap();
+    }
+
+    pub fn stop(&mut self) {
+        self.signal(Signal::TERM);
+        assert!(self.daemon.take().unwrap().wait().unwrap().success(), "{}", self.log());
+    }
+
+    pub fn crash(&mut self) {
+        self.signal(Signal::KILL);
+        self.daemon.take().unwrap().wait().unwrap();
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.directory.path().join("log")).unwrap()
+    }
+
+    /// With no passphrase and no environment.
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(gaterook());
+        command.args(arguments).arg("--home").arg(self.home()).current_dir(self.directory.path()).env_clear();
+        command
+    }
+
+    pub fn operator(&self, arguments: &[&str]) -> Command {
+        self.command(&[arguments, &["--passphrase-file", "passphrase"]].concat())
+    }
+
+    pub fn without_passphrase(&self, arguments: &[&str]) -> Ran {
+        Ran::from(self.command(arguments))
+    }
+
+    pub fn run(&self, arguments: &[&str]) -> Ran {
+        Ran::from(self.operator(arguments))
+    }
+
+    #[track_caller]
+    pub fn ok(&self, arguments: &[&str]) -> String {
+        let ran = self.run(arguments);
+        assert_eq!(ran.code, 0, "{arguments:?}: {ran:?}");
+        ran.stdout
+    }
+
+    #[track_caller]
+    pub fn json(&self, arguments: &[&str]) -> Value {
+        serde_json::from_str(&self.ok(&[arguments, &["--json"]].concat())).unwrap()
+    }
+
+    /// Expects this exit code, and returns all that was printed.
+    #[track_caller]
+    pub fn fails(&self, code: i32, arguments: &[&str]) -> String {
+        let ran = self.run(arguments);
+        assert_eq!(ran.code, code, "{arguments:?}: {ran:?}");
+        ran.stdout + &ran.stderr
+    }
+
+    #[track_caller]
+    pub fn approve(&self, handle: &str) -> Value {
+        self.json(&["approval", "approve", handle, "--yes"])
+    }
+
+    /// Expects that the request is in this state, and that approving it is refused.
+    #[track_caller]
+    pub fn cannot_approve(&self, handle: &str, state: &str) {
+        assert_has!(self.fails(1, &["approval", "approve", handle, "--yes"]), format!("is {state}"));
+    }
+
+    /// The store, as someone who tampers with it would open it.
+    pub fn store(&self) -> rusqlite::Connection {
+        rusqlite::Connection::open(self.home().join("gaterook.db")).unwrap()
+    }
+
+    pub fn agent(&self) -> Agent {
+        Agent::bridge(self, "agent", "2025-11-25")
+    }
+}
+
+impl From<Command> for Ran {
+    fn from(mut command: Command) -> Self {
+        let (output, text) = (command.output().unwrap(), |bytes| String::from_utf8(bytes).unwrap());
+        Self { code: output.status.code().unwrap(), stdout: text(output.stdout), stderr: text(output.stderr) }
+    }
+}
+
+impl Drop for Rook {
+    fn drop(&mut self) {
+        if self.daemon.is_some() {
+            self.crash();
+        }
+        if std::thread::panicking() {
+            eprintln!("the daemon's log:\n{}", self.log());
+        } else {
+            assert!(!self.log().contains("panicked"), "{}", self.log());
+        }
+    }
+}

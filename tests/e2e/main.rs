@@ -1,0 +1,16 @@
+//! The real binaries, against real servers that these tests start. `make test` fetches what they need.
+
+#![allow(clippy::unwrap_used, reason = "a helper that fails should fail its test")]
+
+#[macro_use]
+mod harness;
+
+mod admin;
+mod approval;
+mod audit;
+mod bad_input;
+mod bridge;
+mod config;
+mod main_job;
+mod secrets;
+mod sql;
