@@ -2,7 +2,7 @@
 BINDIR ?= $(if $(CARGO_HOME),$(CARGO_HOME),$(HOME)/.cargo)/bin
 RELEASE := $(if $(CARGO_TARGET_DIR),$(CARGO_TARGET_DIR),target)/release
 
-.PHONY: build demo install test
+.PHONY: bench build demo install test
 
 build:
 	cargo build --release --workspace --locked
@@ -17,3 +17,7 @@ install: build
 
 test:
 	tests/with-tools cargo test --workspace --locked
+
+# ONLY=masking runs one part.
+bench: build
+	tests/with-tools cargo bench --workspace --locked --bench bench -- $(ONLY)

@@ -110,8 +110,13 @@ impl Server {
         if after_authority.is_some_and(|tail| tail.contains(['@', '#'])) {
             return Err(Invalid(format!("the URL is ambiguous, as @ or # follows its host: {ENCODE_HINT}")));
         }
+        // libpq lets a user stand before no host, and the parser does not.
+        let (text, has_no_host) = match text.split_once("@/") {
+            Some((user, rest)) => (format!("{user}@none/{rest}"), true),
+            None => (text.to_owned(), false),
+        };
         let url =
-            Url::parse(text).map_err(|cause| Invalid(format!("the URL is not valid ({cause}): {ENCODE_HINT}")))?;
+            Url::parse(&text).map_err(|cause| Invalid(format!("the URL is not valid ({cause}): {ENCODE_HINT}")))?;
         if url.cannot_be_a_base() || !url.has_authority() {
             return Err(Invalid::new("the URL needs :// after its scheme, as in postgres://app@localhost/shop"));
         }
@@ -131,7 +136,7 @@ impl Server {
         let user = part("user", url.username())?;
         let password = part("password", url.password().unwrap_or_default())?.map(SecretString::from);
         let database = part("dbname", url.path().trim_start_matches('/'))?;
-        let host = part("host", url.host_str().unwrap_or_default().trim_matches(['[', ']']))?
+        let host = part("host", url.host_str().filter(|_| !has_no_host).unwrap_or_default().trim_matches(['[', ']']))?
             .ok_or_else(|| Invalid::new("the URL names no host; for a Unix socket add ?host=/var/run/postgresql"))?;
         let port = part("port", &url.port().map(|port| port.to_string()).unwrap_or_default())?
             .map(|port| port.parse().map_err(|_| Invalid::new("the URL's port is not a number up to 65535")))
@@ -207,6 +212,7 @@ mod tests {
             (" postgres://app:pw@[::1]/shop?sslmode=require\n", "postgres://app@[::1]/shop?sslmode=require"),
             ("postgres://localhost?user=a%40b&dbname=my%20db&port=1", "postgres://a%40b@localhost:1/my%20db"),
             ("postgres:///shop?host=/run/postgresql", "postgres://%2Frun%2Fpostgresql/shop"),
+            ("postgres://app@/shop?host=/run", "postgres://app@%2Frun/shop"),
             ("sqlite:/data/my shop.db", "sqlite:///data/my%20shop.db"),
             ("sqlite:////data/shop.db", "sqlite:///data/shop.db"),
             ("sqlite:shop.db", "sqlite://shop.db"),

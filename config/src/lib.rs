@@ -6,13 +6,15 @@ mod limits;
 mod model;
 mod name;
 mod password;
+mod path;
 mod period;
 
 pub use address::{Address, Server};
 pub use limits::{Limits, Overrides, SchemaChanges};
-pub use model::{Config, Connection, Endpoint, Env, Mode};
+pub use model::{AuditSettings, Config, Connection, Endpoint, Env, Mode};
 pub use name::{Name, ToolRef, suggest};
 pub use password::Password;
+pub use path::Path;
 pub use period::Period;
 
 /// Why some configuration was refused. It never holds a password.

@@ -1,6 +1,6 @@
 use crate::{Env, Invalid, Period, suggest, words};
 use serde::{Deserialize, Serialize};
-use std::cmp::min;
+use std::cmp::{max, min};
 
 words! {
     /// Whether DDL may be proposed at all. Ordered from tightest to loosest, as every limit is.
@@ -37,6 +37,17 @@ macro_rules! limits {
         }
 
         impl Overrides {
+            /// Whether this level gives `key` the value that it has in `limits`.
+            pub fn sets(&self, key: &str, limits: &Limits) -> bool {
+                $((key == stringify!($key) && self.$key == Some(limits.$key)))||+
+            }
+
+            /// The keys for which this level asks more than `above` allows.
+            pub fn looser_than(&self, above: &Limits) -> Vec<&'static str> {
+                let keys = [$(self.$key.filter(|own| $tighter(above.$key, *own) != *own).map(|_| stringify!($key))),+];
+                keys.into_iter().flatten().collect()
+            }
+
             /// Takes `key=value` as typed on a command line. An empty value unsets the key.
             pub fn set(&mut self, setting: &str) -> Result<(), Invalid> {
                 let (key, value) = setting.split_once('=').ok_or_else(|| Invalid::new("expected KEY=VALUE"))?;
@@ -74,11 +85,14 @@ limits! {
     /// For a read.
     timeout: Period, min;
     write_timeout: Period, min;
+    /// For one action, cascades and triggers included where the server counts them.
+    max_rows_changed: u32, min;
     schema_changes: SchemaChanges, min;
     /// How long a request may wait for a decision.
     approval_window: Period, min;
     /// How long a call is held before it answers "pending".
     approval_wait: Period, min;
+    mask_personal_data: bool, max;
 }
 
 impl Limits {
@@ -90,19 +104,24 @@ impl Limits {
             max_result_bytes: 32768,
             timeout: Period::seconds(30),
             write_timeout: Period::seconds(300),
+            max_rows_changed: 10_000,
             schema_changes: SchemaChanges::Approval,
             approval_window: Period::seconds(600),
             approval_wait: Period::seconds(20),
+            mask_personal_data: false,
         };
         match env {
-            Env::Dev | Env::Stage => dev,
+            Env::Dev => dev,
+            Env::Stage => Self { max_rows_changed: 1000, ..dev },
             Env::Prod => Self {
                 calls_per_minute: 60,
                 max_concurrent: 4,
                 max_rows: 200,
                 timeout: Period::seconds(10),
                 write_timeout: Period::seconds(60),
+                max_rows_changed: 100,
                 schema_changes: SchemaChanges::Deny,
+                mask_personal_data: true,
                 ..dev
             },
         }
@@ -114,12 +133,13 @@ impl Overrides {
         *self == Self::default()
     }
 
-    pub(crate) fn validate(&self) -> Result<(), Invalid> {
+    pub fn validate(&self) -> Result<(), Invalid> {
         let (instant, day) = ("1ms".parse()?, Period::hours(24));
         within("calls_per_minute", self.calls_per_minute, 1, 1_000_000_000)?;
         within("max_concurrent", self.max_concurrent, 1, 256)?;
         within("max_rows", self.max_rows, 1, 1_000_000)?;
         within("max_result_bytes", self.max_result_bytes, 1024, 4 << 20)?;
+        within("max_rows_changed", self.max_rows_changed, 1, u32::MAX)?;
         within("timeout", self.timeout, instant, day)?;
         within("write_timeout", self.write_timeout, instant, day)?;
         within("approval_window", self.approval_window, Period::seconds(1), day)?;

@@ -1,4 +1,4 @@
-use crate::{Address, Invalid, Limits, Name, Overrides, Password, ToolRef, suggest, words};
+use crate::{Address, Invalid, Limits, Name, Overrides, Password, Path, Period, ToolRef, suggest, words};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -29,6 +29,19 @@ pub struct Config {
     pub connections: BTreeMap<Name, Connection>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub endpoints: BTreeMap<Name, Endpoint>,
+    /// Regular expressions whose matches are masked everywhere. The name labels the tag.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub patterns: BTreeMap<Name, String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub audit: Option<AuditSettings>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AuditSettings {
+    /// Older records are pruned. Without it, all are kept.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retention: Option<Period>,
 }
 
 /// A system that Gaterook reaches on an agent's behalf.
@@ -42,6 +55,14 @@ pub struct Connection {
     /// The certificates to trust, in PEM. The text is stored, as an agent might edit a file.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ca: Option<String>,
+    /// If there are any, only these tables are in scope.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub allow: BTreeSet<Path>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub deny: BTreeSet<Path>,
+    /// Fields whose values become tags.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub mask: BTreeSet<Path>,
     #[serde(default, skip_serializing_if = "Overrides::is_empty")]
     pub limits: Overrides,
 }
@@ -73,10 +94,29 @@ impl Config {
         self.policies.extend(other.policies);
         self.connections.extend(other.connections);
         self.endpoints.extend(other.endpoints);
+        self.patterns.extend(other.patterns);
+        self.audit = other.audit.or(self.audit.take());
+    }
+
+    /// A sentence for each limit that has no effect, as the environment's policy is tighter.
+    pub fn idle_limits(&self) -> BTreeSet<String> {
+        let connections = self.connections.iter().map(|(name, c)| (format!("connection `{name}`"), c.env, &c.limits));
+        let endpoints = self.endpoints.iter().flat_map(|(name, endpoint)| {
+            let levels = endpoint.tool_limits.values().chain([&endpoint.limits]);
+            levels.map(move |level| (format!("endpoint `{name}`"), endpoint.env, level))
+        });
+        let idle = |(place, env, level): (String, Env, &Overrides)| {
+            let say = move |key| format!("{key} on {place} has no effect: only [policies.{env}] can loosen a limit");
+            level.looser_than(&self.policy(env)).into_iter().map(say)
+        };
+        connections.chain(endpoints).flat_map(idle).collect()
     }
 
     /// Checks all that needs no knowledge of a connector.
     pub fn validate(&self) -> Result<(), Invalid> {
+        if self.audit.as_ref().and_then(|audit| audit.retention).is_some_and(|kept| kept < Period::seconds(1)) {
+            return Err(Invalid::new("audit.retention must be 1s or more; leave it out to keep every record"));
+        }
         for (env, policy) in &self.policies {
             policy.validate().map_err(|e| e.at(format_args!("policies.{env}")))?;
         }
@@ -92,7 +132,19 @@ impl Config {
 
 impl Connection {
     pub fn new(url: Address, env: Env) -> Self {
-        Self { url, env, password: None, ca: None, limits: Overrides::default() }
+        let (allow, deny, mask, limits) = Default::default();
+        Self { url, env, password: None, ca: None, allow, deny, mask, limits }
+    }
+
+    /// All that decides who receives its password, and who could overhear it. This text is a stored format.
+    pub fn destination(&self) -> String {
+        let place = self.url.server().map(|server| {
+            // With no mode given, prod is what makes a remote server prove its name.
+            let default = if self.env == Env::Prod && !server.is_local() { "verified" } else { "default" };
+            let (tls, port) = (server.options.get("sslmode").map_or(default, String::as_str), server.port.unwrap_or(0));
+            format!("{}\0{port}\0{tls}", server.host)
+        });
+        [self.url.scheme(), &place.unwrap_or_default(), self.ca.as_deref().unwrap_or_default()].join("\0")
     }
 
     /// Moves a password that was typed inside the URL to the `password` key.

@@ -1,10 +1,13 @@
 //! Who may reach what, worked out once from the configuration. A change replaces the whole catalog, and each
 //! call reads the current one, so nothing that a client remembers grants anything.
 
+use crate::breaker::Breaker;
+use crate::levels::Levels;
 use crate::throttle::Meter;
 use crate::{Connector, Effect, Listing, Masker, Standing, Tool};
 use gaterook_api::{ClientView, Pausable, ToolView};
 use gaterook_config::{Config, Endpoint, Env, Invalid, Limits, Mode, Name, ToolRef, suggest};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -12,12 +15,31 @@ use std::sync::Arc;
 pub struct Catalog {
     pub(crate) clients: BTreeMap<ClientId, Client>,
     pub(crate) scopes: BTreeMap<Name, Scope>,
-    pub masker: Arc<Masker>,
+    /// The strictest that any endpoint has, for text that belongs to none.
+    pub masker: Masker,
+}
+
+/// The client that the operator's own calls are made as. Each endpoint has one.
+pub const PLAYGROUND: &str = "playground";
+
+/// What the operator has laid over the configuration for now. Its JSON is a stored format.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Overlay {
+    pub paused: BTreeSet<Pausable>,
+    /// For each endpoint, when each temporary bypass ends.
+    pub bypasses: BTreeMap<Name, BTreeMap<ToolRef, Timestamp>>,
 }
 
 /// Never reused, so a new client inherits nothing from a revoked one of the same name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ClientId(pub u64);
+
+impl ClientId {
+    /// Far above those that are counted out, and the same after a restart.
+    pub(crate) fn playground(endpoint: &Name) -> Self {
+        Self(siphasher::sip::SipHasher24::new().hash(endpoint.as_str().as_bytes()) | 1 << 63)
+    }
+}
 
 pub type Client = ClientView;
 
@@ -31,11 +53,12 @@ pub struct Upstream {
     /// Where it leads, for a reviewer.
     pub target: String,
     pub connector: Arc<dyn Connector>,
+    pub breaker: Breaker,
 }
 
 /// What one endpoint offers.
 pub(crate) struct Scope {
-    pub limits: Limits,
+    pub levels: Levels,
     /// Counts every call of a client.
     pub rate: Meter,
     pub routes: Vec<Arc<Route>>,
@@ -45,8 +68,10 @@ pub(crate) struct Scope {
 pub(crate) struct Route {
     pub upstream: Arc<Upstream>,
     pub tool: &'static Tool,
-    pub standing: Standing,
+    standing: Standing,
+    bypass_until: Option<Timestamp>,
     pub limits: Limits,
+    pub levels: Levels,
     /// The rates that the connection and the tool add to the endpoint's.
     pub rates: Vec<Meter>,
     /// The bounds on concurrency, narrowest first.
@@ -57,28 +82,35 @@ impl Catalog {
     /// `upstreams` has an entry for each of the configuration's connections.
     pub fn new(
         config: &Config,
-        paused: &BTreeSet<Pausable>,
+        overlay: &Overlay,
         upstreams: &BTreeMap<Name, Arc<Upstream>>,
-        clients: BTreeMap<ClientId, Client>,
-        masker: Arc<Masker>,
+        mut clients: BTreeMap<ClientId, Client>,
+        masker: Masker,
     ) -> Result<Self, Invalid> {
         config.validate()?;
         let mut scopes = BTreeMap::new();
         for (name, endpoint) in &config.endpoints {
-            let limits = config.policy(endpoint.env).tightened_by(&endpoint.limits);
+            let levels = Levels::policy(config, endpoint.env).and(format!("endpoint {name}"), endpoint.limits);
             let mut routes = Vec::new();
             for upstream in upstreams.values().filter(|upstream| endpoint.connections.contains(&upstream.name)) {
-                let paused = [Pausable::Endpoint(name.clone()), Pausable::Connection(upstream.name.clone())]
-                    .iter()
-                    .any(|what| paused.contains(what));
                 for tool in upstream.connector.tools() {
-                    routes.push(Arc::new(Route::new(config, (name, endpoint), upstream, tool, paused)?));
+                    routes.push(Arc::new(Route::new(config, overlay, (name, endpoint, &levels), upstream, tool)?));
                 }
             }
-            check_named_tools(endpoint, &routes).map_err(|e| e.at(format_args!("endpoints.{name}")))?;
-            let rate = Meter::new(format_args!("endpoint {name}"), limits.calls_per_minute);
-            scopes.insert(name.clone(), Scope { limits, rate, routes });
+            let temporary = overlay.bypasses.get(name).into_iter().flat_map(BTreeMap::keys);
+            check_named_tools(endpoint, temporary, &routes).map_err(|e| e.at(format_args!("endpoints.{name}")))?;
+            let rate = Meter::new(format_args!("endpoint {name}"), levels.limits.calls_per_minute);
+            scopes.insert(name.clone(), Scope { levels, rate, routes });
+            let playground = Client {
+                name: PLAYGROUND.parse()?,
+                endpoint: name.clone(),
+                created_at: Timestamp::UNIX_EPOCH,
+                expires_at: None,
+                revoked_at: None,
+            };
+            clients.insert(ClientId::playground(name), playground);
         }
+        let masker = masker.with_personal_data(scopes.values().any(Scope::masks_personal_data));
         Ok(Self { clients, scopes, masker })
     }
 
@@ -96,14 +128,21 @@ impl Catalog {
     /// The mode and limits in force for each tool of each endpoint.
     pub fn tools(&self) -> BTreeMap<Name, BTreeMap<ToolRef, ToolView>> {
         let view = |route: &Arc<Route>| {
-            let mode = if route.is_listed() { route.standing.mode } else { Mode::Off };
-            Some((tool_ref(&route.upstream, route.tool).ok()?, ToolView { mode, limits: route.limits }))
+            let mode = if route.is_listed() { route.standing().mode } else { Mode::Off };
+            Some((
+                tool_ref(&route.upstream, route.tool).ok()?,
+                ToolView { mode, until: route.bypass_until, limits: route.limits },
+            ))
         };
         self.scopes.iter().map(|(name, scope)| (name.clone(), scope.routes.iter().filter_map(view).collect())).collect()
     }
 }
 
 impl Scope {
+    pub fn masks_personal_data(&self) -> bool {
+        self.levels.limits.mask_personal_data || self.routes.iter().any(|route| route.limits.mask_personal_data)
+    }
+
     pub fn listed(&self) -> impl Iterator<Item = &Arc<Route>> + Clone {
         self.routes.iter().filter(|route| route.is_listed())
     }
@@ -122,21 +161,23 @@ impl Scope {
 impl Route {
     fn new(
         config: &Config,
-        (name, endpoint): (&Name, &Endpoint),
+        overlay: &Overlay,
+        (name, endpoint, of_endpoint): (&Name, &Endpoint, &Levels),
         upstream: &Arc<Upstream>,
         tool: &'static Tool,
-        paused: bool,
     ) -> Result<Self, Invalid> {
         let key = tool_ref(upstream, tool)?;
         let own_limits = config.connections.get(&upstream.name).map(|connection| connection.limits).unwrap_or_default();
-        let of_connection = config.policy(upstream.env).tightened_by(&own_limits);
-        let of_endpoint = config.policy(endpoint.env).tightened_by(&endpoint.limits);
-        let of_both = of_connection.tightened_by(&of_endpoint.into());
-        let limits = of_both.tightened_by(&endpoint.tool_limits.get(&key).copied().unwrap_or_default());
+        let levels = Levels::policy(config, upstream.env).and(format!("connection {}", upstream.name), own_limits);
+        let of_connection = levels.limits;
+        let levels = levels.and_all(of_endpoint);
+        let of_both = levels.limits;
+        let levels = levels.and(format!("tool {key}"), endpoint.tool_limits.get(&key).copied().unwrap_or_default());
+        let limits = levels.limits;
 
         let connection = &upstream.name;
         let rates = Meter::chain(
-            of_endpoint.calls_per_minute,
+            of_endpoint.limits.calls_per_minute,
             [
                 (format!("connection {connection}"), of_both.calls_per_minute),
                 (key.to_string(), limits.calls_per_minute),
@@ -154,7 +195,9 @@ impl Route {
 
         let standing = Standing {
             client_valid: true,
-            paused,
+            paused: [Pausable::Everything, Pausable::Endpoint(name.clone()), Pausable::Connection(connection.clone())]
+                .iter()
+                .any(|what| overlay.paused.contains(what)),
             endpoint_env: endpoint.env,
             connection_env: upstream.env,
             read_only: endpoint.read_only,
@@ -162,12 +205,22 @@ impl Route {
             effect: tool.effect,
             schema_changes: limits.schema_changes,
         };
-        Ok(Self { upstream: upstream.clone(), tool, standing, limits, rates, lanes })
+        let bypass_until =
+            overlay.bypasses.get(name).and_then(|tools| tools.get(&key)).copied().filter(|_| endpoint.env != Env::Prod);
+        Ok(Self { upstream: upstream.clone(), tool, standing, bypass_until, limits, levels, rates, lanes })
+    }
+
+    /// A temporary bypass ends by the clock, whether or not anything has yet taken it out of the set-up.
+    pub fn standing(&self) -> Standing {
+        match self.bypass_until {
+            Some(until) if Timestamp::now() < until => Standing { mode: Mode::Bypass, ..self.standing },
+            _ => self.standing,
+        }
     }
 
     /// A pause hides nothing: many clients would never ask for the list again.
     fn is_listed(&self) -> bool {
-        Standing { paused: false, ..self.standing }.barred().is_none()
+        Standing { paused: false, ..self.standing() }.barred().is_none()
     }
 }
 
@@ -175,8 +228,12 @@ fn tool_ref(upstream: &Upstream, tool: &Tool) -> Result<ToolRef, Invalid> {
     Ok(ToolRef { connection: upstream.name.clone(), tool: tool.name.parse()? })
 }
 
-fn check_named_tools(endpoint: &Endpoint, routes: &[Arc<Route>]) -> Result<(), Invalid> {
-    for named in endpoint.named_tools() {
+fn check_named_tools<'a>(
+    endpoint: &'a Endpoint,
+    more: impl Iterator<Item = &'a ToolRef>,
+    routes: &[Arc<Route>],
+) -> Result<(), Invalid> {
+    for named in endpoint.named_tools().chain(more) {
         let tools = routes.iter().filter(|route| route.upstream.name == named.connection).map(|route| route.tool);
         let Some(tool) = tools.clone().find(|tool| tool.name == named.tool.as_str()) else {
             let hint = suggest(named.tool.as_str(), tools.map(|tool| tool.name));

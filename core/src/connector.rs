@@ -31,6 +31,8 @@ pub struct Plan {
     pub class: Class,
     /// Why it has that class, as a clause: "it calls pg_sleep()".
     pub reason: Cow<'static, str>,
+    /// It is unverified only because its result would depend on a masked field.
+    pub probes_masked: bool,
     pub action: Box<dyn Action>,
 }
 
@@ -56,6 +58,8 @@ pub enum Fault {
     Deadline,
     #[error("it was cancelled")]
     Cancelled,
+    #[error("the operator stopped it")]
+    Halted,
     /// A change was sent, and no answer came.
     #[error("{0}")]
     Unknown(String),

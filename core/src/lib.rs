@@ -3,11 +3,13 @@
 //! [`Gateway`] is the path. It reads a [`Catalog`], asks [`decide`], records through [`Audit`] and [`Approvals`], and
 //! hands a [`Permit`] to a [`Connector`]. Whatever comes back leaves as [`Masked`] text.
 
+mod breaker;
 mod catalog;
 mod connector;
 mod decision;
 mod gateway;
 mod ledger;
+mod levels;
 mod mask;
 mod output;
 mod permit;
@@ -16,13 +18,14 @@ mod request;
 mod throttle;
 mod tool;
 
-pub use catalog::{Catalog, Client, ClientId, Upstream};
+pub use breaker::Breaker;
+pub use catalog::{Catalog, Client, ClientId, Overlay, PLAYGROUND, Upstream};
 pub use connector::{Action, Connector, Fault, Freshness, Plan, Secrets};
 pub use decision::{Decision, Standing, decide};
 pub use gateway::{Call, Gateway, UnknownTool};
 pub use ledger::{Approvals, Audit, Durable, Selection, StoreError, Submitted};
-pub use mask::{Masker, is_weak_secret};
-pub use output::{Cell, Output, Table};
+pub use mask::{Masker, Recalled, is_sensitive_name, is_weak_secret, markers};
+pub use output::{Cell, Concealment, Output, Table};
 pub use permit::{Budget, Permit};
 pub use reply::{Masked, Reply};
 pub use request::{MAX_WAITING, Request};

@@ -1,6 +1,7 @@
 //! What a connector returns, before masking. Nothing here can be shown to a client.
 
 use data_encoding::HEXLOWER;
+use gaterook_config::Path;
 use serde_json::{Map, Value};
 use std::fmt::Write;
 use std::ops::Range;
@@ -25,6 +26,20 @@ pub enum Cell<'a> {
     Bytes(&'a [u8]),
 }
 
+/// What a connector knows of where a column's values come from.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Concealment {
+    None,
+    /// They are those of a column with a sensitive name.
+    Credential,
+    /// They are those of a field that this rule masks.
+    Field(Path),
+    /// They are JSON, and each rule masks what is at a path inside.
+    Within(Vec<(Path, Vec<String>)>),
+    /// They may depend on a masked field. Even whether one is NULL is hidden.
+    Derived,
+}
+
 /// Rows, collected up to a limit. The cells lie end to end in one string, so that masking is one pass.
 #[derive(Debug)]
 pub struct Table {
@@ -35,6 +50,8 @@ pub struct Table {
     pub(crate) cells: Vec<Slot>,
     pub(crate) rows: usize,
     pub(crate) cut: Option<Cut>,
+    /// For the first columns, and then for all the rest.
+    concealments: (Vec<Concealment>, Concealment),
     max_rows: usize,
     max_bytes: usize,
 }
@@ -48,8 +65,9 @@ pub(crate) struct Slot {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Form {
     Null,
-    /// A number or a boolean: the text is its JSON.
-    Bare,
+    Bool,
+    /// The text is its JSON.
+    Number,
     Quoted,
 }
 
@@ -60,14 +78,36 @@ pub(crate) enum Cut {
 }
 
 impl Table {
-    pub(crate) fn new(max_rows: usize, max_bytes: usize) -> Self {
+    pub fn new(max_rows: usize, max_bytes: usize) -> Self {
         let (columns, types, text, cells) = Default::default();
-        Self { columns, types, text, cells, rows: 0, cut: None, max_rows, max_bytes }
+        Self {
+            columns,
+            types,
+            text,
+            cells,
+            rows: 0,
+            cut: None,
+            concealments: (Vec::new(), Concealment::None),
+            max_rows,
+            max_bytes,
+        }
     }
 
     pub fn add_column(&mut self, name: impl Into<String>, type_name: impl Into<String>) {
         self.columns.push(name.into());
         self.types.push(type_name.into());
+    }
+
+    pub fn columns(&self) -> &[String] {
+        &self.columns
+    }
+
+    pub fn conceal(&mut self, first: Vec<Concealment>, rest: Concealment) {
+        self.concealments = (first, rest);
+    }
+
+    pub(crate) fn concealment(&self, column: usize) -> &Concealment {
+        self.concealments.0.get(column).unwrap_or(&self.concealments.1)
     }
 
     /// How many rows to fetch: one more than is kept, to learn whether there are more.
@@ -98,11 +138,11 @@ impl Table {
             Cell::Null => Form::Null,
             Cell::Bool(value) => {
                 self.text.push_str(if value { "true" } else { "false" });
-                Form::Bare
+                Form::Bool
             }
             Cell::Integer(value) => {
                 let _ = write!(self.text, "{value}");
-                if value.unsigned_abs() <= EXACT { Form::Bare } else { Form::Quoted }
+                if value.unsigned_abs() <= EXACT { Form::Number } else { Form::Quoted }
             }
             Cell::Text(text) => {
                 self.text.push_str(text);

@@ -55,15 +55,17 @@ impl Budget {
         tokio::select! {
             biased;
             () = self.cancel.cancelled() => Fault::Cancelled,
-            () = self.halt.cancelled() => Fault::Cancelled,
+            () = self.halt.cancelled() => Fault::Halted,
             () = tokio::time::sleep_until(self.deadline) => Fault::Deadline,
         }
     }
 
     /// The same, for work that blocks a thread and polls.
     pub fn check(&self) -> Result<(), Fault> {
-        if self.cancel.is_cancelled() || self.halt.is_cancelled() {
+        if self.cancel.is_cancelled() {
             Err(Fault::Cancelled)
+        } else if self.halt.is_cancelled() {
+            Err(Fault::Halted)
         } else if Instant::now() >= self.deadline {
             Err(Fault::Deadline)
         } else {
@@ -83,6 +85,18 @@ impl Budget {
 
     pub fn remaining(&self) -> Duration {
         self.deadline.saturating_duration_since(Instant::now())
+    }
+
+    /// To be asked before a change commits.
+    pub fn check_rows_changed(&self, rows: u64) -> Result<(), Fault> {
+        let most = self.limits.max_rows_changed;
+        if rows <= most.into() {
+            return Ok(());
+        }
+        Err(Fault::Rejected(format!(
+            "it touched {rows} rows, cascades and triggers included, where max_rows_changed is {most}, so it was \
+             rolled back; narrow it, or ask the reviewer to allow more"
+        )))
     }
 
     /// An empty table that holds the rows asked for, or as many as the limits allow.

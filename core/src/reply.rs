@@ -1,5 +1,6 @@
 //! The only way from a connector's output, or from any message, to a client: mask, then bound.
 
+use crate::mask::{Given, Pass};
 use crate::output::{Cut, Form, Slot};
 use crate::{Fault, Masker, Output, Table};
 use serde_json::{Map, Value};
@@ -19,9 +20,19 @@ pub struct Masked {
     json: String,
     /// How many values were masked.
     pub(crate) count: usize,
+    pub(crate) given: Given,
 }
 
 impl Masked {
+    fn of(json: String, pass: Pass<'_>) -> Self {
+        Self { json, count: pass.count, given: pass.given }
+    }
+
+    /// For text that holds nothing to mask, or that was masked before it was stored.
+    fn fixed(json: String) -> Self {
+        Self { json, count: 0, given: Given::default() }
+    }
+
     pub fn as_str(&self) -> &str {
         &self.json
     }
@@ -32,27 +43,28 @@ impl Masked {
 
     /// A short object of the gateway's own, such as a status or a refusal. Long strings in it are cut.
     pub(crate) fn notice(masker: &Masker, mut object: Value) -> Self {
-        let count = masker.value(&mut object);
+        let mut pass = Pass::new(masker);
+        pass.value(&mut object);
         for member in object.as_object_mut().into_iter().flat_map(Map::values_mut) {
             if let Value::String(text) = member {
                 shorten(text, MAX_MESSAGE_BYTES);
             }
         }
-        Self { json: object.to_string(), count }
+        Self::of(object.to_string(), pass)
     }
 
     /// Fails only for a result that cannot be cut down to the limit. A committed change never fails here.
-    pub(crate) fn result(masker: &Masker, output: Output, max_bytes: u32) -> Result<Self, Fault> {
+    pub fn result(masker: &Masker, output: Output, max_bytes: u32) -> Result<Self, Fault> {
         let limit = Limit { stated: max_bytes, room: max_bytes as usize - HEADING_BYTES };
         match output {
-            Output::Rows(table) => Self::table(masker, table, limit),
-            Output::Document(document) => Self::document(masker, document, limit),
+            Output::Rows(table) => or_withheld(|| Self::table(masker, table, limit)),
+            Output::Document(document) => or_withheld(|| Self::document(masker, document, limit)),
             Output::Changed { rows_changed, returned } => {
                 let count = rows_changed.map(|count| ("rows_changed".to_owned(), count.into()));
                 let heading = Self::notice(masker, Map::from_iter(count).into());
-                Ok(match returned.map(|table| Self::table(masker, table, limit)) {
+                Ok(match returned.map(|table| or_withheld(|| Self::table(masker, table, limit))) {
                     None => heading,
-                    Some(Ok(rows)) => heading.and(&rows),
+                    Some(Ok(rows)) => Self { given: rows.given.clone(), ..heading.and(&rows) },
                     Some(Err(fault)) => heading.and(&Self::cut_short(&format!("the rows are left out: {fault}"))),
                 })
             }
@@ -73,13 +85,14 @@ impl Masked {
     }
 
     fn cut_short(why: &str) -> Self {
-        Self { json: serde_json::json!({"truncated": true, "truncated_reason": why}).to_string(), count: 0 }
+        Self::fixed(serde_json::json!({"truncated": true, "truncated_reason": why}).to_string())
     }
 
     fn table(masker: &Masker, mut table: Table, limit: Limit) -> Result<Self, Fault> {
         /// Room for the end of the object, with the reason for a cut.
         const ENDING_BYTES: usize = 200;
-        let count = masker.table(&mut table);
+        let mut pass = Pass::new(masker);
+        pass.table(&mut table);
         let (width, room) = (table.columns.len(), limit.room - ENDING_BYTES);
         let mut json = Vec::with_capacity(table.text.len().min(room) + table.cells.len() * 3 + 256);
         json.extend(br#"{"columns":"#);
@@ -121,22 +134,23 @@ impl Masked {
         }
         json.extend(b"]}");
         let json = String::from_utf8(json).map_err(|_| Fault::Rejected("the result is not valid text".into()))?;
-        let whole = || Self { json: r#"{"truncated":false}"#.into(), count: 0 };
-        Ok(Self { json, count }.and(&why.as_deref().map_or_else(whole, Self::cut_short)))
+        let whole = || Self::fixed(r#"{"truncated":false}"#.into());
+        Ok(Self::of(json, pass).and(&why.as_deref().map_or_else(whole, Self::cut_short)))
     }
 
     /// Drops items from the end of its longest list until the document fits.
     fn document(masker: &Masker, document: Map<String, Value>, limit: Limit) -> Result<Self, Fault> {
         let mut document = Value::Object(document);
-        let count = masker.value(&mut document);
+        let mut pass = Pass::new(masker);
+        pass.value(&mut document);
         let mut whole = true;
         loop {
-            let mut masked = Self { json: document.to_string(), count };
+            let mut masked = Self::fixed(document.to_string());
             if !whole {
                 masked = masked.and(&Self::cut_short(&format!("the limit is {} bytes; lists were cut", limit.stated)));
             }
             if masked.json.len() <= limit.room {
-                return Ok(masked);
+                return Ok(Self::of(masked.json, pass));
             }
             let members = document.as_object_mut().into_iter().flat_map(Map::values_mut);
             let lists = members.filter_map(Value::as_array_mut).filter(|list| !list.is_empty());
@@ -145,6 +159,12 @@ impl Masked {
             whole = false;
         }
     }
+}
+
+/// A fault in masking must cost the result, and not the call's answer or its record.
+fn or_withheld(mask: impl FnOnce() -> Result<Masked, Fault>) -> Result<Masked, Fault> {
+    let masked = std::panic::catch_unwind(std::panic::AssertUnwindSafe(mask));
+    masked.unwrap_or_else(|_| Err(Fault::Rejected("the result could not be masked, and is withheld".into())))
 }
 
 #[derive(Clone, Copy)]
@@ -170,7 +190,7 @@ fn write_row(json: &mut Vec<u8>, text: &str, cells: &[Slot], longest: usize) {
         let cell = &text[range.clone()];
         match form {
             Form::Null => json.extend(b"null"),
-            Form::Bare => json.extend(cell.as_bytes()),
+            Form::Bool | Form::Number => json.extend(cell.as_bytes()),
             Form::Quoted if cell.len() <= longest => write_json(json, cell),
             Form::Quoted => write_json(json, &format!("{}…", &cell[..cell.floor_char_boundary(longest)])),
         }
@@ -200,7 +220,7 @@ pub(crate) mod stored {
     }
 
     pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Masked>, D::Error> {
-        Ok(Option::deserialize(deserializer)?.map(|json| Masked { json, count: 0 }))
+        Ok(Option::deserialize(deserializer)?.map(Masked::fixed))
     }
 }
 
@@ -222,7 +242,12 @@ mod tests {
                 row.iter().for_each(|cell| table.push(*cell));
             }
         }
-        let masked = Masked::result(&Masker::new(&[SECRET.into()]).unwrap(), Output::Rows(table), max_bytes).unwrap();
+        let masked = Masked::result(
+            &Masker::new(&[SECRET.into()], &Default::default(), [0; 16]).unwrap(),
+            Output::Rows(table),
+            max_bytes,
+        )
+        .unwrap();
         assert!(masked.as_str().len() + HEADING_BYTES <= max_bytes as usize);
         serde_json::from_str(masked.as_str()).unwrap()
     }
@@ -232,6 +257,17 @@ mod tests {
         let row = [1 << 53, (1 << 53) + 1, i64::MIN].map(Cell::Integer).to_vec();
         let exact = json!([[9007199254740992_i64, "9007199254740993", "-9223372036854775808"]]);
         assert_eq!(render(&[row], 9, 9999)["rows"], exact);
+    }
+
+    #[test]
+    fn a_result_that_cannot_be_masked_is_withheld() {
+        let mut table = Table::new(9, 9999);
+        table.add_column("c", "text");
+        assert!(table.start_row());
+        table.push(Cell::Text(SECRET));
+        table.cells[0].range.end -= 1;
+        let masker = Masker::new(&[], &Default::default(), [0; 16]).unwrap();
+        assert!(Masked::result(&masker, Output::Rows(table), 9999).unwrap_err().to_string().contains("withheld"));
     }
 
     #[test]

@@ -31,6 +31,7 @@ pub struct Request {
     pub(crate) note: Option<String>,
     pub(crate) again: bool,
     pub(crate) class: Class,
+    pub(crate) probes_masked: bool,
     pub(crate) reason: String,
     pub(crate) rule: Rule,
     pub(crate) digest: String,
@@ -42,10 +43,11 @@ pub struct Request {
 
 impl Request {
     /// Equal for calls that are the same action by the same client. A resent call has a new JSON-RPC id and
-    /// perhaps a new note, so neither counts.
+    /// perhaps a new note, so neither counts. A connection that now leads elsewhere makes it another action.
     pub fn join_key(&self) -> String {
         let client = self.client.0.to_be_bytes();
-        digest(&[&client, self.connection.as_str().as_bytes(), self.tool.as_bytes(), self.arguments.as_bytes()])
+        let action = [self.connection.as_str(), &self.target, &self.tool, &self.arguments].map(str::as_bytes);
+        digest(&[&[client.as_slice()], action.as_slice()].concat())
     }
 
     /// Whether this call should get `earlier`, which has the same join key, instead of running.
@@ -54,6 +56,8 @@ impl Request {
             _ if self.again => false,
             State::Pending => self.created_at < earlier.expires_at,
             State::Running => true,
+            // Nobody decided it, so the same call may wait afresh.
+            State::Invalidated => false,
             // Reading again is harmless, and an old answer would be wrong.
             _ => earlier.class.changes() && self.created_at < earlier.joins_until(),
         }
@@ -88,7 +92,7 @@ impl Request {
 
     /// The reviewer sees the action whole. Only stored secrets are hidden, as no API returns one.
     pub(crate) fn view(&self, masker: &Masker) -> RequestView {
-        let hide = |text: &str| masker.secrets_only(text).into_owned();
+        let hide = |text: &str| masker.secrets_only(text);
         let shown = |(name, value)| match value {
             Value::String(text) => (name, hide(&text).into()),
             other => (name, other),

@@ -1,5 +1,6 @@
 //! A tool is declared once, and both its JSON Schema and the check of its arguments come from that.
 
+use crate::Recalled;
 use gaterook_config::{Mode, suggest};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
@@ -25,6 +26,8 @@ pub struct Param {
     pub kind: Kind,
     pub required: bool,
     pub description: &'static str,
+    /// In a reading tool, the connector will bind a tag here as data, or refuse it.
+    pub takes_tags: bool,
 }
 
 #[derive(Debug, Clone, Copy, Serialize)]
@@ -36,11 +39,15 @@ pub enum Kind {
 
 impl Param {
     pub const fn required(name: &'static str, kind: Kind, description: &'static str) -> Self {
-        Self { name, kind, required: true, description }
+        Self { name, kind, required: true, description, takes_tags: false }
     }
 
     pub const fn optional(name: &'static str, kind: Kind, description: &'static str) -> Self {
-        Self { name, kind, required: false, description }
+        Self { name, kind, required: false, description, takes_tags: false }
+    }
+
+    pub const fn taking_tags(self) -> Self {
+        Self { takes_tags: true, ..self }
     }
 
     fn check(&self, value: &Value) -> Result<(), String> {
@@ -50,12 +57,17 @@ impl Param {
                 Err(format!("`{name}` is {} bytes long, and the limit is {}", text.len(), size(max_bytes)))
             }
             (Kind::Text { .. }, Value::String(_)) | (Kind::Flag, Value::Bool(_)) => Ok(()),
-            (Kind::Count { least }, _) if value.as_u64().is_some_and(|count| count >= least) => Ok(()),
+            (Kind::Count { least }, _) if whole(value).is_some_and(|count| count >= least) => Ok(()),
             (Kind::Text { .. }, _) => Err(format!("`{name}` must be a string")),
             (Kind::Count { least }, _) => Err(format!("`{name}` must be an integer, {least} or more")),
             (Kind::Flag, _) => Err(format!("`{name}` must be true or false")),
         }
     }
+}
+
+/// JSON Schema counts 5.0 as an integer, and some clients send it so.
+fn whole(value: &Value) -> Option<u64> {
+    value.as_u64().or_else(|| value.as_f64().filter(|real| real.fract() == 0.0 && *real >= 0.0).map(|real| real as u64))
 }
 
 fn size(bytes: usize) -> String {
@@ -129,8 +141,10 @@ impl Listing {
 }
 
 /// Arguments that fit a tool's parameters. Sorted, so that equal calls give equal bytes.
-#[derive(Debug, Clone, PartialEq, Serialize)]
-pub struct Arguments(pub(crate) BTreeMap<String, Value>);
+pub struct Arguments {
+    pub(crate) values: BTreeMap<String, Value>,
+    pub(crate) tags: Vec<Recalled>,
+}
 
 impl Arguments {
     pub(crate) fn check<'a>(
@@ -152,26 +166,31 @@ impl Arguments {
         }
         match params.into_iter().find(|param| param.required && !checked.contains_key(param.name)) {
             Some(param) => Err(format!("the argument `{}` is missing", param.name)),
-            None => Ok(Self(checked)),
+            None => Ok(Self { values: checked, tags: Vec::new() }),
         }
     }
 
     pub fn text(&self, param: &Param) -> Option<&str> {
-        self.0.get(param.name)?.as_str()
+        self.values.get(param.name)?.as_str()
     }
 
     pub fn count(&self, param: &Param) -> Option<u64> {
-        self.0.get(param.name)?.as_u64()
+        whole(self.values.get(param.name)?)
     }
 
     pub fn flag(&self, param: &Param) -> bool {
-        self.0.get(param.name) == Some(&Value::Bool(true))
+        self.values.get(param.name) == Some(&Value::Bool(true))
+    }
+
+    /// Each tag that the arguments hold, once.
+    pub fn tags(&self) -> &[Recalled] {
+        &self.tags
     }
 
     /// Leaves only the tool's own arguments.
     pub(crate) fn own(mut self) -> Self {
         for added in [CONNECTION, NOTE, AGAIN] {
-            self.0.remove(added.name);
+            self.values.remove(added.name);
         }
         self
     }

@@ -10,6 +10,7 @@ use serde::Serialize;
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::time::Duration;
 use tokio::runtime::Runtime;
 
 #[derive(Args, Default)]
@@ -47,17 +48,20 @@ impl Context {
 
     /// Asks for the passphrase only if the route needs it.
     pub fn call<R: Route>(&self, request: &R) -> Result<R::Response, Failure> {
-        let admin = match R::ACCESS {
-            Access::Open if self.passphrase.get().is_none() => Admin::new(self.home.clone(), None),
-            _ => self.operator()?,
-        };
-        self.runtime.block_on(admin.call(request))
+        /// An open route does nothing slow.
+        const PATIENCE: Duration = Duration::from_secs(10);
+        if R::ACCESS != Access::Open {
+            return self.runtime.block_on(self.operator()?.call(request));
+        }
+        let admin = Admin::new(self.home.clone(), self.passphrase.get().cloned());
+        let answer = self.runtime.block_on(async { tokio::time::timeout(PATIENCE, admin.call(request)).await });
+        answer.unwrap_or_else(|late| Err(self.home.unreachable(&late.into())))
     }
 
     pub fn operator(&self) -> Result<Admin, Failure> {
-        // Nobody should type a passphrase only to hear that the daemon is down.
-        if self.passphrase.get().is_none() && self.options.passphrase_file.is_none() {
-            self.call(&Status {})?;
+        // Nobody should type a passphrase only to hear that the daemon is down or locked.
+        if self.passphrase.get().is_none() && self.options.passphrase_file.is_none() && self.call(&Status {})?.locked {
+            return Err(Failure::locked());
         }
         Ok(Admin::new(self.home.clone(), Some(self.passphrase()?)))
     }

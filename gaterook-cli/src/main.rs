@@ -10,9 +10,9 @@ mod terminal;
 
 use clap::error::{ContextKind, ContextValue};
 use clap::{Parser, Subcommand};
-use commands::{approval, audit, client, config, connection, daemon, endpoint};
+use commands::{approval, audit, client, config, connection, daemon, endpoint, insights, playground};
 use context::{Context, Options};
-use gaterook_api::{Failure, FailureKind};
+use gaterook_api::{Failure, FailureKind, Pausable};
 use gaterook_config::Name;
 use std::process::ExitCode;
 
@@ -31,7 +31,7 @@ struct Arguments {
 const AFTER_HELP: &str = "\
 To begin:
   gaterook init
-  gaterookd &
+  nohup gaterookd &
   gaterook unlock
   gaterook connection add shop postgres://app@localhost/shop --env dev
   gaterook endpoint add debug --connection shop
@@ -49,6 +49,16 @@ enum Command {
     Status,
     /// Open a daemon that started locked
     Unlock(daemon::Unlock),
+    /// Refuse every call, and cancel those that are running. This needs no passphrase
+    StopCalls,
+    /// Lift `stop-calls`. What was paused before stays paused
+    ResumeCalls,
+    /// Show what would become of a call, and where each limit comes from
+    Explain(playground::Call),
+    /// Make a call as an agent would. It is in the audit as client `playground`
+    Call(playground::Call),
+    /// Sum up use, refusals, waits and latency
+    Insights(audit::Search),
     /// The systems that Gaterook reaches
     #[command(subcommand)]
     Connection(connection::Command),
@@ -96,6 +106,11 @@ fn run(command: Command, options: Options) -> Done {
         Command::Init => daemon::init(context),
         Command::Status => daemon::status(context),
         Command::Unlock(unlock) => unlock.run(context),
+        Command::StopCalls => commands::pause(context, Pausable::Everything),
+        Command::ResumeCalls => commands::resume(context, Pausable::Everything),
+        Command::Explain(call) => call.explain(context),
+        Command::Call(call) => call.play(context),
+        Command::Insights(search) => insights::run(context, search),
         Command::Connection(command) => command.run(context),
         Command::Endpoint(command) => command.run(context),
         Command::Mode(command) => command.run(context),
@@ -109,7 +124,8 @@ fn run(command: Command, options: Options) -> Done {
 
 /// clap repeats what it could not parse, and that may be a URL or a password in the wrong place.
 fn without_secrets(mut error: clap::Error) -> clap::Error {
-    let is_flag_or_word = |text: &str| text.chars().all(|c| c.is_ascii_lowercase() || "-<>_ ".contains(c));
+    let is_flag_or_word =
+        |text: &str| text.chars().all(|c| c.is_ascii_lowercase() || "-<>_ ".contains(c)) || text.len() < 6;
     for kind in [ContextKind::InvalidValue, ContextKind::InvalidSubcommand, ContextKind::InvalidArg] {
         let typed = kind != ContextKind::InvalidArg || error.kind() == clap::error::ErrorKind::UnknownArgument;
         if typed && matches!(error.get(kind), Some(ContextValue::String(text)) if !is_flag_or_word(text)) {

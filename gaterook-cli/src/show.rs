@@ -1,6 +1,6 @@
 //! Requests, records and changes, for a person to read.
 
-use crate::terminal::{one_line, quoted, table};
+use crate::terminal::{aligned, one_line, quoted, table};
 use gaterook_api::audit::{Event, Record, Verification};
 use gaterook_api::{Change, RequestView, State};
 use gaterook_config::Env;
@@ -19,6 +19,13 @@ pub fn until(at: Timestamp) -> String {
         seconds @ ..120 => format!("in {seconds} s"),
         seconds @ ..7200 => format!("in {} min", (seconds + 30) / 60),
         _ => format!("at {}", time(at)),
+    }
+}
+
+pub fn micros(micros: u64) -> String {
+    match micros as f64 / 1000.0 {
+        ms @ ..1000.0 => format!("{ms:.1} ms"),
+        ms => format!("{:.1} s", ms / 1000.0),
     }
 }
 
@@ -73,7 +80,7 @@ pub fn request(request: &RequestView) -> String {
     lines.join("\n")
 }
 
-/// How an approved request came out, in a line.
+/// How an approved request came out.
 pub fn outcome(request: &RequestView) -> String {
     let outcome = request.outcome.as_ref().unwrap_or(&Value::Null);
     let detail = match (outcome["rows_changed"].as_u64(), outcome["message"].as_str()) {
@@ -81,28 +88,44 @@ pub fn outcome(request: &RequestView) -> String {
         (_, Some(message)) => format!(": {}", one_line(message, 700)),
         _ => String::new(),
     };
-    format!("Request {} is {}{detail}", request.id, request.state)
+    let rows = outcome.get("rows").map_or(String::new(), |_| format!("\n{}", result(outcome)));
+    format!("Request {} is {}{detail}{rows}", request.id, request.state)
+}
+
+/// A tool's result: its rows as a table, if it has any, and the rest as JSON.
+pub fn result(result: &Value) -> String {
+    let Some((columns, rows)) = result["columns"].as_array().zip(result["rows"].as_array()) else {
+        return format!("{result:#}");
+    };
+    let cell = |value: &Value| if value.is_null() { "NULL".into() } else { one_line(&plain(value), 120) };
+    let lines = std::iter::once(columns).chain(rows.iter().filter_map(Value::as_array));
+    let cut = result["truncated_reason"].as_str().map_or(String::new(), |why| format!("; {why}"));
+    let changed = result["rows_changed"].as_u64().map_or(String::new(), |rows| format!("; {rows} changed"));
+    let table = aligned(&lines.map(|line| line.iter().map(cell).collect()).collect::<Vec<_>>());
+    format!("{table}\n({}{changed}{cut})", count(rows.len(), "row"))
+}
+
+fn signed(Change { subject, before, after }: &Change) -> String {
+    match (before, after) {
+        (None, _) => format!("+ {subject}"),
+        (_, None) => format!("- {subject}"),
+        _ => format!("~ {subject}"),
+    }
 }
 
 pub fn changes(changes: &[Change]) -> String {
     let mut lines = Vec::new();
-    for Change { subject, before, after } in changes {
-        let sign = if before.is_none() {
-            '+'
-        } else if after.is_none() {
-            '-'
-        } else {
-            '~'
-        };
-        lines.push(format!("{sign} {subject}"));
+    for change @ Change { before, after, .. } in changes {
+        lines.push(signed(change));
         let keys: BTreeSet<_> =
             before.iter().chain(after).filter_map(Value::as_object).flat_map(|o| o.keys()).collect();
-        for key in keys.into_iter().filter(|_| after.is_some()) {
+        for key in keys {
             let [old, new] = [before, after].map(|side| side.as_ref().map(|side| &side[key]).filter(|v| !v.is_null()));
             let shown = |value: Option<&Value>| value.map_or("unset".into(), |value| one_line(&value.to_string(), 400));
             match before {
                 _ if old == new => {}
                 None => lines.push(format!("    {key} = {}", shown(new))),
+                Some(_) if after.is_none() => lines.push(format!("    {key} was {}", shown(old))),
                 Some(_) => lines.push(format!("    {key} = {} (was {})", shown(new), shown(old))),
             }
         }
@@ -128,19 +151,18 @@ fn summary(event: &Event) -> String {
             let (tool, gist) = (one_line(&call.tool, 46), gist(arguments.map(|(_, value)| value)));
             format!("{} {on}{tool} [{}] {gist}", call.client, call.decision)
         }
-        Event::Request(step) if step.state == State::Running => format!("approved by {}", step.by),
+        Event::Request(step) if step.state == State::Running => {
+            format!("approved by {}{}", step.by, because(&step.reason))
+        }
+        Event::Notified { to } => format!("shown to {to}"),
+        Event::Pruned { through, .. } => format!("retention pruned the records up to {through}"),
         Event::Request(step) => format!("{} by {}{}", step.state, step.by, because(&step.reason)),
         Event::Result(result) => {
             let changed = result.rows_changed.map_or(String::new(), |rows| format!(", {} changed", count(rows, "row")));
-            let took = result.micros as f64 / 1000.0;
-            format!(
-                "result: {} in {took:.1} ms, {} bytes{changed}{}",
-                result.state,
-                result.bytes,
-                because(&result.error)
-            )
+            let took = micros(result.micros);
+            format!("result: {} in {took}, {} bytes{changed}{}", result.state, result.bytes, because(&result.error))
         }
-        Event::Setup { changes, .. } => format!("set-up: {}", one_line(&list(changes.iter().map(|c| &c.subject)), 100)),
+        Event::Setup { changes, .. } => format!("set-up: {}", one_line(&list(changes.iter().map(signed)), 100)),
         Event::Daemon { what, detail } => format!("daemon: {what}{}", because(detail)),
         Event::Damage { findings } => format!("DAMAGE: {}", one_line(&list(findings), 100)),
         Event::Acknowledged { findings } => format!("acknowledged: {}", one_line(&list(findings), 100)),
@@ -150,15 +172,20 @@ fn summary(event: &Event) -> String {
 
 /// Each record in full.
 pub fn story(records: &[Record]) -> String {
-    let mut lines = Vec::new();
+    let (mut lines, mut approved) = (Vec::new(), None);
     for record in records {
-        lines.push(format!("#{} {}  {}", record.seq, time(record.at), summary(&record.event)));
+        let asked = records.first().filter(|first| first.id.is_some() && first.seq < record.seq);
+        let after = asked.map_or(String::new(), |asked| {
+            format!(" (+{})", micros(record.at.duration_since(asked.at).as_micros().max(0) as u64))
+        });
+        lines.push(format!("#{} {}{after}  {}", record.seq, time(record.at), summary(&record.event)));
         let mut field = |name: &str, value: Option<String>| {
             lines.extend(value.map(|value| format!("  {name:<9}{}", one_line(&value, 2100))));
         };
         match &record.event {
             Event::Call(call) => {
                 field("Call", record.id.map(|id| format!("{id}, through endpoint {}", call.endpoint)));
+                field("Trace", call.trace.map(|trace| trace.to_string()));
                 field("Class", call.class.map(|class| class.to_string()));
                 field("Rule", Some(call.rule.to_string()));
                 field("Reason", call.reason.clone());
@@ -172,7 +199,14 @@ pub fn story(records: &[Record]) -> String {
             }
             Event::Request(step) => {
                 field("Reason", step.reason.clone());
-                field("Digest", step.digest.clone());
+                let check = match approved {
+                    _ if step.state == State::Running => "",
+                    Some(digest) if Some(digest) == step.digest.as_ref() => " (what ran is what was approved)",
+                    Some(_) => " (NOT THE ONE THAT WAS APPROVED)",
+                    None => "",
+                };
+                field("Digest", step.digest.as_ref().map(|digest| format!("{digest}{check}")));
+                approved = step.digest.as_ref();
             }
             Event::Result(result) => {
                 field("Result", Some(format!("SHA-256 {}, {} masked", result.digest, count(result.masked, "value"))));
@@ -182,7 +216,7 @@ pub fn story(records: &[Record]) -> String {
             Event::Damage { findings } | Event::Acknowledged { findings } => {
                 lines.extend(findings.iter().map(|finding| format!("  {finding}")));
             }
-            Event::Daemon { .. } | Event::Unreadable => {}
+            Event::Notified { .. } | Event::Pruned { .. } | Event::Daemon { .. } | Event::Unreadable => {}
         }
     }
     lines.join("\n")

@@ -2,8 +2,10 @@
 
 use crate::failed;
 use gaterook_api::Failure;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use secrecy::SecretString;
 use serde::Serialize;
+use std::convert::Infallible;
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{BufRead, BufReader, IsTerminal, Write};
@@ -14,21 +16,27 @@ static PRINTED: AtomicBool = AtomicBool::new(false);
 
 /// A result, on stdout.
 pub fn print(text: impl Display) {
-    write_out(&visible(&text.to_string()));
+    write_out(format!("{}\n", visible(&text.to_string())).as_bytes());
 }
 
 pub fn print_json<T: Serialize + ?Sized>(value: &T) {
+    write_out(format!("{}\n", json(value)).as_bytes());
+}
+
+/// JSON that is safe on a terminal too.
+pub fn json<T: Serialize + ?Sized>(value: &T) -> String {
     let units = |c: char| c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect();
-    write_out(&escape(&serde_json::json!(value).to_string(), units));
+    escape(&serde_json::json!(value).to_string(), units)
 }
 
 pub fn has_printed() -> bool {
     PRINTED.load(Ordering::Relaxed)
 }
 
-fn write_out(text: &str) {
+/// For what has been through [`visible`] or [`json`] already.
+pub fn write_out(text: &[u8]) {
     PRINTED.store(true, Ordering::Relaxed);
-    match writeln!(std::io::stdout(), "{text}") {
+    match std::io::stdout().write_all(text) {
         Ok(()) => {}
         // As under `head`: the reader has all that it wants.
         Err(cause) if cause.kind() == std::io::ErrorKind::BrokenPipe => std::process::exit(0),
@@ -44,7 +52,7 @@ pub fn remark(text: impl Display) {
     let _ = writeln!(std::io::stderr(), "{}", visible(&text.to_string()));
 }
 
-fn visible(text: &str) -> String {
+pub fn visible(text: &str) -> String {
     escape(text, |c| format!("\\u{{{:x}}}", u32::from(c)))
 }
 
@@ -103,14 +111,16 @@ pub fn quoted(text: &str) -> String {
 
 /// Columns that line up. With no rows, `empty` is all that there is to say.
 pub fn table<const N: usize>(heading: [&str; N], rows: impl IntoIterator<Item = [String; N]>, empty: &str) -> String {
-    let rows: Vec<_> = std::iter::once(heading.map(String::from)).chain(rows).collect();
-    if rows.len() == 1 {
-        return empty.into();
-    }
-    let widths: [usize; N] = std::array::from_fn(|i| rows.iter().map(|row| row[i].width()).max().unwrap_or(0));
-    let line = |row: &[String; N]| {
+    let rows: Vec<_> = std::iter::once(heading.map(String::from)).chain(rows).map(Vec::from).collect();
+    if rows.len() == 1 { empty.into() } else { aligned(&rows) }
+}
+
+pub fn aligned(rows: &[Vec<String>]) -> String {
+    let width = |i| rows.iter().filter_map(|row| row.get(i)).map(|cell: &String| cell.width()).max().unwrap_or(0);
+    let widths: Vec<_> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
+    let line = |row: &Vec<String>| {
         let cells =
-            row.iter().zip(widths).map(|(cell, width)| format!("{cell}{}", " ".repeat(width - cell.width() + 2)));
+            row.iter().zip(&widths).map(|(cell, width)| format!("{cell}{}", " ".repeat(width - cell.width() + 2)));
         cells.collect::<String>().trim_end().to_owned()
     };
     rows.iter().map(line).collect::<Vec<_>>().join("\n")
@@ -118,7 +128,8 @@ pub fn table<const N: usize>(heading: [&str; N], rows: impl IntoIterator<Item = 
 
 /// The terminal itself, so that stdin stays free for input.
 fn open() -> Option<File> {
-    File::options().read(true).write(true).open("/dev/tty").ok().filter(|_| std::io::stderr().is_terminal())
+    let is_attended = std::io::stdin().is_terminal() || std::io::stderr().is_terminal();
+    File::options().read(true).write(true).open("/dev/tty").ok().filter(|_| is_attended)
 }
 
 pub fn is_present() -> bool {
@@ -127,15 +138,29 @@ pub fn is_present() -> bool {
 
 /// None if there is no terminal.
 pub fn ask(question: &str) -> Result<Option<String>, Failure> {
-    let Some(mut terminal) = open() else { return Ok(None) };
+    let Ok(answer) = ask_unless(question, || None::<Infallible>)?;
+    Ok(answer)
+}
+
+/// The same, but it gives up as soon as `moot` has a reason to.
+pub fn ask_unless<T>(question: &str, moot: impl Fn() -> Option<T>) -> Result<Result<Option<String>, T>, Failure> {
+    let Some(mut terminal) = open() else { return Ok(Ok(None)) };
     // What was typed before the question was shown is no answer to it.
     let _ = rustix::termios::tcflush(&terminal, rustix::termios::QueueSelector::IFlush);
+    write!(terminal, "{}", visible(question)).map_err(failed("use the terminal"))?;
+    let second = Timespec { tv_sec: 1, tv_nsec: 0 };
+    while poll(&mut [PollFd::new(&terminal, PollFlags::IN)], Some(&second)) == Ok(0) {
+        if let Some(reason) = moot() {
+            let _ = writeln!(terminal);
+            // An answer on its way to this question must not land on the next.
+            std::thread::sleep(std::time::Duration::from_secs(2));
+            return Ok(Err(reason));
+        }
+    }
     let mut answer = String::new();
-    let asked =
-        write!(terminal, "{}", visible(question)).and_then(|()| BufReader::new(terminal).read_line(&mut answer));
-    match asked.map_err(failed("use the terminal"))? {
+    match BufReader::new(terminal).read_line(&mut answer).map_err(failed("use the terminal"))? {
         0 => Err(gaterook_api::FailureKind::Failed.because("there was no answer")),
-        _ => Ok(Some(answer.trim().into())),
+        _ => Ok(Ok(Some(answer.trim().into()))),
     }
 }
 

@@ -8,6 +8,6 @@ use std::sync::Arc;
 pub fn build(connection: &Connection, secrets: Arc<dyn Secrets>, home: &Home) -> Result<Arc<dyn Connector>, Invalid> {
     match &connection.url {
         Address::Postgres(server) => gaterook_sql::postgres(server, connection, secrets),
-        Address::Sqlite(file) => gaterook_sql::sqlite(file, &home.store()),
+        Address::Sqlite(file) => gaterook_sql::sqlite(file, connection, &home.store()),
     }
 }

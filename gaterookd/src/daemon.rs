@@ -6,8 +6,10 @@ use crate::setup::{Document, Setup};
 use crate::store::{self, Requests, Store, Writer};
 use crate::vault::{Doorman, Keys};
 use gaterook_api::audit::{Event, Finding, Happening, Verification};
-use gaterook_api::{Activity, Failure, FailureKind, Home, State, StatusView};
+use gaterook_api::{Activity, Failure, Home, State, StatusView};
+use gaterook_config::Period;
 use gaterook_core::{Gateway, Selection};
+use jiff::Timestamp;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::OnceCell;
@@ -33,8 +35,7 @@ impl Daemon {
     }
 
     pub fn unlocked(&self) -> Result<&Arc<Unlocked>, Failure> {
-        let locked = "the Gaterook daemon is locked; the operator opens it with `gaterook unlock`";
-        self.unlocked.get().ok_or_else(|| FailureKind::Locked.because(locked))
+        self.unlocked.get().ok_or_else(Failure::locked)
     }
 
     pub async fn unlock(&self, keys: Arc<Keys>) -> Result<&Arc<Unlocked>, Failure> {
@@ -110,7 +111,9 @@ impl Unlocked {
         unlocked.gateway.recover().await?;
 
         let housekeeper = unlocked.clone();
-        tokio::spawn(async move { tokio::join!(housekeeper.gateway.keep_house(), housekeeper.keep_house()) });
+        tokio::spawn(async move {
+            tokio::join!(housekeeper.gateway.keep_house(), housekeeper.keep_house(), housekeeper.keep_retention())
+        });
         tracing::info!("unlocked; the audit has {} records", verification.records);
         Ok(unlocked)
     }
@@ -118,8 +121,29 @@ impl Unlocked {
     async fn keep_house(&self) {
         loop {
             tokio::time::sleep(Duration::from_secs(1)).await;
-            self.setup.save_unsaved().await;
+            self.setup.tidy().await;
         }
+    }
+
+    async fn keep_retention(&self) {
+        let mut setup = self.gateway.watch_catalog();
+        loop {
+            let retention = |setup: &Setup| setup.document().config.audit.as_ref()?.retention.map(Period::get);
+            let kept = retention(&self.setup);
+            if let Some(kept) = kept
+                && let Err(failure) = self.prune(Timestamp::now() - kept).await
+            {
+                tracing::warn!("old audit records were not pruned: {failure}");
+            }
+            let changed = async { while setup.changed().await.is_ok() && retention(&self.setup) == kept {} };
+            let _ = tokio::time::timeout(kept.unwrap_or(Duration::MAX).min(Duration::from_secs(3600)), changed).await;
+        }
+    }
+
+    async fn prune(&self, older_than: Timestamp) -> Result<(), Failure> {
+        let Some(keep) = self.audit.prunable(older_than).await? else { return Ok(()) };
+        self.verify().await?;
+        self.audit.prune(keep).await
     }
 
     pub async fn verify(&self) -> Result<Verification, Failure> {
@@ -155,6 +179,7 @@ impl Unlocked {
             endpoints: document.config.endpoints.len(),
             clients: document.clients.keys().filter_map(|id| catalog.valid_client(*id)).count(),
             pending: pending.as_ref().map_or(0, Vec::len),
+            paused: document.overlay.paused.clone(),
             audit_problem: self.audit.trusted().err().or(self.store.problem()).or(pending.err()).map(|error| error.0),
         }
     }

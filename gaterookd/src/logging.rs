@@ -3,12 +3,11 @@
 use gaterook_core::Masker;
 use parking_lot::RwLock;
 use std::io::{self, IsTerminal, Write};
-use std::sync::Arc;
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::prelude::*;
 
-static MASKER: RwLock<Option<Arc<Masker>>> = RwLock::new(None);
+static MASKER: RwLock<Option<Masker>> = RwLock::new(None);
 
 pub fn start() {
     let wanted = EnvFilter::builder().with_default_directive(tracing::Level::INFO.into());
@@ -19,7 +18,7 @@ pub fn start() {
     tracing_subscriber::registry().with(wanted.with_env_var("GATEROOK_LOG").from_env_lossy()).with(layer).init();
 }
 
-pub fn mask_with(masker: Arc<Masker>) {
+pub fn mask_with(masker: Masker) {
     *MASKER.write() = Some(masker);
 }
 

@@ -38,12 +38,12 @@ pub fn run(home: Home, listen: SocketAddr, passphrase: Option<SecretString>) -> 
 async fn serve(home: &Home, listen: SocketAddr, passphrase: Option<SecretString>) -> Result<(), Failure> {
     let listen_for = |kind| signal(kind).map_err(failed("listen for signals"));
     let (mut terminate, mut interrupt) = (listen_for(SignalKind::terminate())?, listen_for(SignalKind::interrupt())?);
-    let mut hang_up = listen_for(SignalKind::hangup())?;
+
     let mut told_to_stop = async || {
         tokio::select! {
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
-            _ = hang_up.recv() => {}
+
         }
     };
 

@@ -181,3 +181,33 @@ fn a_client_has_at_most_twenty_waiting() {
     (0..20).for_each(|_| drop(agent.propose(SHIP)));
     assert_eq!(agent.execute("DELETE FROM orders")["rule"], "too-many-waiting");
 }
+
+#[test]
+fn a_repeat_is_not_joined_to_what_ran_elsewhere_or_was_never_decided() {
+    let (database, other) = (Database::sqlite(), Database::sqlite());
+    let rook = Rook::serving(&database);
+    let mut agent = rook.agent();
+    rook.approve(agent.execute(SHIP)["handle"].as_str().unwrap());
+    rook.ok(&["connection", "edit", "shop", "--url", &other.url()]);
+    assert_eq!(agent.execute(SHIP)["status"], "pending");
+    rook.ok(&["connection", "edit", "shop", "--limit", "max_rows=5"]);
+    rook.approve(agent.execute(SHIP)["handle"].as_str().unwrap());
+    assert_eq!((database.edits(), other.edits()), (1, 1));
+}
+
+#[test]
+fn watch_drops_a_question_that_has_lapsed_and_outlasts_a_restart() {
+    let database = Database::sqlite();
+    let mut rook = Rook::serving(&database);
+    let mut agent = rook.agent();
+    let handle = agent.propose("DELETE FROM orders");
+    let mut terminal = Terminal::run(&rook.command(&["approval", "watch"]));
+    terminal.expect("passphrase").answer_unseen(PASSPHRASE).expect("[a]pprove");
+    agent.call("approval_status", json!({"handle": handle, "withdraw": true}));
+    terminal.expect("is withdrawn").expect("Waiting");
+    rook.stop();
+    terminal.expect("Still watching");
+    rook.start();
+    agent.propose(&format!("{SHIP} RETURNING status"));
+    terminal.expect("[a]pprove").answer("a").expect("1 row changed").expect("shipped");
+}

@@ -125,9 +125,15 @@ fn a_call_has_its_whole_story_and_no_result_body() {
 
     let story = rook.json(&["audit", "show", &handle]);
     let steps: Vec<_> = story.as_array().unwrap().iter().map(|step| json!([step["kind"], step["state"]])).collect();
-    let expected = json!([["call", null], ["request", "running"], ["request", "completed"], ["result", "completed"]]);
+    let expected = json!([
+        ["call", null],
+        ["notified", null],
+        ["request", "running"],
+        ["request", "completed"],
+        ["result", "completed"]
+    ]);
     assert_eq!(json!(steps), expected);
-    assert_eq!([&story[0]["digest"], &story[1]["digest"], &story[2]["digest"]], [&digest; 3]);
+    assert_eq!([&story[0]["digest"], &story[2]["digest"], &story[3]["digest"]], [&digest; 3]);
     assert_eq!(rook.json(&["audit", "show", &story[2]["seq"].to_string()]), story);
     assert_has!(rook.ok(&["audit", "show", &handle]), "approved by the operator");
     assert!(!rook.ok(&["audit", "list", "--json"]).contains("in the result"));

@@ -62,3 +62,17 @@ fn a_client_that_was_never_added_is_told_so() {
     let mut agent = Agent::bridge(&rook, "stranger", "2025-11-25");
     assert_has!(agent.request("tools/list", json!({}))["error"]["message"], "gaterook client add");
 }
+
+#[test]
+fn a_revoked_session_does_not_come_back_as_a_new_client_of_that_name() {
+    let database = Database::sqlite();
+    let mut rook = Rook::serving(&database);
+    let mut old = rook.agent();
+    rook.ok(&["client", "revoke", "agent"]);
+    rook.ok(&["client", "add", "agent", "--endpoint", "debug"]);
+    assert_eq!(old.query("SELECT 1")["rule"], "client-invalid");
+    rook.stop();
+    rook.start();
+    assert_has!(old.query("SELECT 1")["message"], "revoked");
+    assert_eq!(rook.agent().query("SELECT 1")["rows"], json!([[1]]));
+}

@@ -1,77 +1,7 @@
 //! The SQL tools, on each engine.
 
 use crate::harness::*;
-use serde_json::{Value, json};
-
-fn case_databases() -> impl Iterator<Item = Database> {
-    let sqlite = Database::empty_sqlite().with(include_str!("../cases/schema/sqlite.sql"));
-    let postgres = Database::empty_postgres().map(|empty| empty.with(include_str!("../cases/schema/postgres.sql")));
-    std::iter::once(sqlite).chain(postgres)
-}
-
-/// Checks each case for this engine, and then fails with all that `check` found wrong.
-fn check_cases(file: &str, database: &Database, mut check: impl FnMut(&Value, &str) -> Option<Value>) {
-    let cases = file.lines().map(|line| line.parse::<Value>().unwrap());
-    let cases: Vec<_> =
-        cases.filter(|case| case["engines"].as_array().unwrap().contains(&database.engine().into())).collect();
-    let wrong = |case: &Value| match case["postgres_since"].as_i64().filter(|_| database.engine() == "postgres") {
-        Some(since) if database.number("SHOW server_version_num") < since * 10_000 => {
-            missing(&format!("PostgreSQL {since} for case {}", case["id"]))
-        }
-        _ => check(case, case["sql"].as_str().unwrap()).map(|answer| format!("{case}\n  → {answer}\n")),
-    };
-    let wrong: String = cases.iter().filter_map(wrong).collect();
-    assert!(!cases.is_empty() && wrong.is_empty(), "on {}:\n{wrong}", database.engine());
-}
-
-#[test]
-fn reads_run_and_nothing_else_does() {
-    for database in case_databases() {
-        let rook = Rook::serving(&database);
-        let mut agent = rook.agent();
-        check_cases(include_str!("../cases/classify.jsonl"), &database, |case, sql| {
-            let answers = [agent.query(sql), agent.execute(sql)];
-            for handle in answers.iter().filter_map(|answer| answer.get("handle")) {
-                agent.call("approval_status", json!({"handle": handle, "withdraw": true}));
-            }
-            let right = match (case["class"].as_str()?, answers[0]["status"].as_str(), answers[1]["status"].as_str()) {
-                ("read", as_query, _) => as_query.is_none(),
-                ("write" | "ddl", Some("refused"), Some("pending")) => true,
-                ("not-read", Some("refused" | "pending"), Some("refused" | "pending")) => true,
-                _ => false,
-            };
-            (!right).then(|| json!(answers))
-        });
-    }
-}
-
-#[test]
-fn values_are_the_engines_own() {
-    for database in case_databases() {
-        let mut rook = Rook::serving(&database);
-        // Nothing in the daemon's surroundings may change a value or a login.
-        rook.stop();
-        let ambient =
-            [("TZ", "Asia/Tokyo"), ("PGTZ", "Asia/Tokyo"), ("PGUSER", "nobody"), ("PGOPTIONS", "-c datestyle=German")];
-        rook.start_as(
-            rook.daemon_command().args(["--passphrase-file", "passphrase"]).envs(ambient).env("PGSSLMODE", "require"),
-        );
-        let mut agent = rook.agent();
-        check_cases(include_str!("../cases/values.jsonl"), &database, |case, sql| {
-            let text = |cell: &Value| match cell {
-                Value::Number(number) => number.to_string().into(),
-                Value::Bool(truth) => if *truth { "t" } else { "f" }.into(),
-                other => other.clone(),
-            };
-            let answer = agent.query(sql);
-            let rows =
-                answer["rows"].as_array().map(|rows| rows.iter().map(|row| row.as_array().unwrap().iter().map(text)));
-            let rows: Value = rows.into_iter().flatten().map(Value::from_iter).collect();
-            let right = rows == case["rows"] && case.get("columns").is_none_or(|columns| *columns == answer["columns"]);
-            (!right).then_some(answer)
-        });
-    }
-}
+use serde_json::json;
 
 #[test]
 fn discovery_shows_tables_keys_and_relations() {

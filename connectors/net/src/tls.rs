@@ -2,11 +2,11 @@ use crate::Stream;
 use gaterook_config::{Invalid, words};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls12_signature, verify_tls13_signature};
+use rustls::crypto::{WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls13_signature_with_raw_key};
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::pki_types::{CertificateDer, ServerName, SubjectPublicKeyInfoDer, UnixTime};
 use rustls::server::ParsedCertificate;
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 use std::io;
 use std::sync::{Arc, LazyLock};
 use tokio_rustls::TlsConnector;
@@ -51,7 +51,8 @@ impl Tls {
         };
         let provider = aws_lc_rs::default_provider();
         let algorithms = provider.signature_verification_algorithms;
-        let verifier = Verifier { mode, own_roots: ca.map(roots).transpose()?, algorithms };
+        let given: Vec<_> = CertificateDer::pem_slice_iter(ca.unwrap_or_default().as_bytes()).flatten().collect();
+        let verifier = Verifier { mode, own_roots: ca.map(|pem| roots(pem, &given)).transpose()?, given, algorithms };
         let config = ClientConfig::builder_with_provider(Arc::new(provider))
             .with_safe_default_protocol_versions()
             .map_err(|cause| Invalid(cause.to_string()))?
@@ -63,13 +64,40 @@ impl Tls {
 
     pub async fn handshake(&self, host: &str, stream: Stream) -> io::Result<Stream> {
         let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
-        Ok(Box::new(self.connector.connect(name, stream).await?))
+        Ok(Box::new(self.connector.connect(name, stream).await.map_err(in_plain_words)?))
     }
 }
 
-fn roots(pem: &str) -> Result<RootCertStore, Invalid> {
+/// What went wrong, and what the operator can do about it.
+fn in_plain_words(error: io::Error) -> io::Error {
+    use CertificateError::*;
+    let Some(rustls::Error::InvalidCertificate(fault)) = error.get_ref().and_then(|cause| cause.downcast_ref()) else {
+        return error;
+    };
+    let why = match fault {
+        UnknownIssuer | BadSignature => {
+            "is not from a CA that is trusted here; give its CA with sslrootcert=FILE".into()
+        }
+        NotValidForName | NotValidForNameContext { .. } => {
+            "does not have this host among its alternative names; use a name that it has, or sslmode=verify-ca".into()
+        }
+        Expired | ExpiredContext { .. } => "has expired".into(),
+        other => {
+            format!("cannot be checked ({other}); to trust just this one, pass sslrootcert=FILE and sslmode=verify-ca")
+        }
+    };
+    io::Error::other(format!("the server's certificate {why}"))
+}
+
+/// Read as a root's would be, since many databases still have X.509 version 1 certificates.
+fn public_key(certificate: &CertificateDer<'_>) -> Result<SubjectPublicKeyInfoDer<'static>, rustls::Error> {
+    let anchor = webpki::anchor_from_trusted_cert(certificate).map_err(|_| CertificateError::BadEncoding)?;
+    Ok(webpki::spki_for_anchor(&anchor))
+}
+
+fn roots(pem: &str, certificates: &[CertificateDer<'static>]) -> Result<RootCertStore, Invalid> {
     let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(pem.as_bytes()).flatten());
+    roots.add_parsable_certificates(certificates.iter().cloned());
     // The text is stored in the clear and exported, so a key must not ride along.
     if roots.is_empty() || pem.contains("PRIVATE KEY") {
         return Err(Invalid::new("the CA must be PEM text with at least one certificate and no private key"));
@@ -82,6 +110,7 @@ fn roots(pem: &str) -> Result<RootCertStore, Invalid> {
 struct Verifier {
     mode: TlsMode,
     own_roots: Option<RootCertStore>,
+    given: Vec<CertificateDer<'static>>,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
@@ -94,13 +123,14 @@ impl ServerCertVerifier for Verifier {
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        if self.mode >= TlsMode::VerifyCa {
-            let certificate = ParsedCertificate::try_from(certificate)?;
+        let parsed = || ParsedCertificate::try_from(certificate);
+        // A self-signed certificate is its own CA, which the check of a chain would not allow.
+        if self.mode >= TlsMode::VerifyCa && !self.given.contains(certificate) {
             let roots = self.own_roots.as_ref().unwrap_or_else(|| &SYSTEM_ROOTS);
-            verify_server_cert_signed_by_trust_anchor(&certificate, roots, intermediates, now, self.algorithms.all)?;
-            if self.mode == TlsMode::VerifyFull {
-                verify_server_name(&certificate, name)?;
-            }
+            verify_server_cert_signed_by_trust_anchor(&parsed()?, roots, intermediates, now, self.algorithms.all)?;
+        }
+        if self.mode == TlsMode::VerifyFull {
+            verify_server_name(&parsed()?, name)?;
         }
         Ok(ServerCertVerified::assertion())
     }
@@ -111,7 +141,14 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls12_signature(message, certificate, signature, &self.algorithms)
+        let key = public_key(certificate)?;
+        let key = webpki::RawPublicKeyEntity::try_from(&key).map_err(|_| CertificateError::BadEncoding)?;
+        let offered = self.algorithms.mapping.iter().filter(|(scheme, _)| *scheme == signature.scheme);
+        let mut algorithms = offered.flat_map(|(_, algorithms)| *algorithms);
+        match algorithms.any(|algorithm| key.verify_signature(*algorithm, message, signature.signature()).is_ok()) {
+            true => Ok(HandshakeSignatureValid::assertion()),
+            false => Err(CertificateError::BadSignature.into()),
+        }
     }
 
     fn verify_tls13_signature(
@@ -120,7 +157,7 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(message, certificate, signature, &self.algorithms)
+        verify_tls13_signature_with_raw_key(message, &public_key(certificate)?, signature, &self.algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

@@ -1,8 +1,11 @@
 //! The SQL connector. The tools, classification and the shape of results are written once; an [`engine::Engine`]
 //! supplies only what differs between servers.
 
+mod discovery;
 mod engine;
+mod guard;
 mod postgres;
+mod recent;
 mod sqlite;
 mod statement;
 mod tools;
@@ -19,10 +22,10 @@ pub fn postgres(
     connection: &Connection,
     secrets: Arc<dyn Secrets>,
 ) -> Result<Arc<dyn Connector>, Invalid> {
-    Ok(Arc::new(Sql(Arc::new(postgres::Postgres::new(server, connection, secrets)?))))
+    Ok(Sql::connector(postgres::Postgres::new(server, connection, secrets)?, connection))
 }
 
 /// `own_store` is Gaterook's own database, which no connection may open.
-pub fn sqlite(file: &Path, own_store: &Path) -> Result<Arc<dyn Connector>, Invalid> {
-    Ok(Arc::new(Sql(Arc::new(sqlite::Sqlite::new(file, own_store)?))))
+pub fn sqlite(file: &Path, connection: &Connection, own_store: &Path) -> Result<Arc<dyn Connector>, Invalid> {
+    Ok(Sql::connector(sqlite::Sqlite::new(file, own_store)?, connection))
 }

@@ -1,9 +1,12 @@
 //! The four tools, on any engine.
 
+use crate::discovery;
 use crate::engine::Engine;
+use crate::guard::Guard;
 use crate::statement::{self, Statement};
 use async_trait::async_trait;
 use gaterook_api::Class;
+use gaterook_config::Connection;
 use gaterook_core::{Action, Arguments, Connector, Effect, Fault, Freshness, Kind, Output, Param, Permit, Plan, Tool};
 use std::sync::Arc;
 
@@ -13,7 +16,8 @@ const SQL: Param = Param::required(
     "sql",
     Kind::Text { max_bytes: 256 << 10 },
     "One statement in the connection's own dialect, with values written out. At most 256 KiB",
-);
+)
+.taking_tags();
 const LIMIT: Param =
     Param::optional("limit", Kind::Count { least: 1 }, "Most rows to return: 100 by default, up to max_rows");
 const PATTERN: Param =
@@ -40,7 +44,8 @@ static TOOLS: [Tool; 4] = [
         name: "sql_query",
         description: "Run one statement that only reads (SELECT, EXPLAIN, SHOW). Values are exact: integers and \
                       booleans are JSON values, binary is \\x and hex, and the rest is the engine's own text. A cut \
-                      result has truncated: true.",
+                      result has truncated: true. A masked value such as ‹email:…› can be sent back as \
+                      in WHERE email = '‹email:…›'.",
         effect: Effect::Reads,
         params: &[SQL, LIMIT],
     },
@@ -54,16 +59,54 @@ static TOOLS: [Tool; 4] = [
     },
 ];
 
-pub struct Sql(pub Arc<dyn Engine>);
+pub struct Sql(Arc<Database>);
+
+struct Database {
+    engine: Box<dyn Engine>,
+    guard: Guard,
+}
 
 struct Job {
-    engine: Arc<dyn Engine>,
+    database: Arc<Database>,
     work: Work,
 }
 
 enum Work {
+    List(String),
     Describe(String),
-    Run { statement: Statement, rows: Option<u64> },
+    Run { statement: Box<Statement>, rows: u64 },
+}
+
+impl Sql {
+    pub fn connector(engine: impl Engine + 'static, connection: &Connection) -> Arc<dyn Connector> {
+        Arc::new(Self(Arc::new(Database { engine: Box::new(engine), guard: Guard::new(connection) })))
+    }
+
+    async fn judge(
+        &self,
+        tool: &Tool,
+        sql: &str,
+        arguments: &Arguments,
+        freshness: Freshness,
+    ) -> Result<Statement, Fault> {
+        let Database { engine, guard } = &*self.0;
+        let mut statement = statement::classify(sql, engine.dialect()).await?;
+        let is_misplaced = statement.class.changes() && tool.effect == Effect::Reads;
+        if statement.class == Class::Forbidden || is_misplaced {
+            return Ok(statement);
+        }
+        // An approval that came during an outage would be spent on nothing.
+        if freshness == Freshness::Now {
+            engine.version().await?;
+        }
+        if !statement.class.changes() || (guard.has_rules() && statement.parsed) {
+            engine.resolve(&mut statement, freshness).await?;
+        }
+        if tool.effect == Effect::Changes {
+            statement.offer_as_change();
+        }
+        guard.apply(&**engine, statement, arguments.tags(), freshness).await
+    }
 }
 
 #[async_trait]
@@ -73,57 +116,59 @@ impl Connector for Sql {
     }
 
     async fn plan(&self, tool: &Tool, arguments: &Arguments, freshness: Freshness) -> Result<Plan, Fault> {
-        let engine = self.0.clone();
         let text = |param| match arguments.text(param).unwrap_or_default() {
             text if text.contains('\0') => Err(Fault::Invalid(format!("`{}` holds a NUL character", param.name))),
             text => Ok(text),
         };
         let work = match tool.name {
+            LIST_TABLES => Work::List(text(&PATTERN)?.into()),
             DESCRIBE_TABLE => Work::Describe(text(&TABLE)?.trim().into()),
-            LIST_TABLES => {
-                Work::Run { statement: Statement::own(engine.tables_query(&like(text(&PATTERN)?))), rows: None }
-            }
-            _ => {
-                let mut statement = statement::classify(text(&SQL)?, engine.dialect()).await?;
-                if matches!(statement.class, Class::Read | Class::Unverified) {
-                    engine.resolve(&mut statement, freshness).await?;
-                }
-                if tool.effect == Effect::Changes {
-                    statement.offer_as_change();
-                }
-                Work::Run { statement, rows: Some(arguments.count(&LIMIT).unwrap_or(DEFAULT_ROWS)) }
-            }
+            _ => Work::Run {
+                statement: self.judge(tool, text(&SQL)?, arguments, freshness).await?.into(),
+                rows: arguments.count(&LIMIT).unwrap_or(DEFAULT_ROWS),
+            },
         };
-        let (class, reason) = match &work {
-            Work::Describe(_) => (Class::Read, "it reads the catalogue".into()),
-            Work::Run { statement, .. } => (statement.class, statement.reason.clone()),
+        let (class, reason, probes_masked) = match &work {
+            Work::Run { statement, .. } => (statement.class, statement.reason.clone(), statement.probes_masked),
+            _ => (Class::Read, "it reads the catalogue".into(), false),
         };
-        Ok(Plan { class, reason, action: Box::new(Job { engine, work }) })
+        Ok(Plan { class, reason, probes_masked, action: Box::new(Job { database: self.0.clone(), work }) })
     }
 
     async fn test(&self) -> Result<String, Fault> {
-        self.0.version().await
+        self.0.engine.version().await
     }
 }
 
 #[async_trait]
 impl Action for Job {
     async fn execute(self: Box<Self>, permit: Permit) -> Result<Output, Fault> {
-        match self.work {
-            Work::Run { statement, .. } if permit.may_change() => self.engine.write(statement, permit).await,
-            Work::Run { statement, rows } => {
-                self.engine.read(statement, permit.table(rows), permit).await.map(Output::Rows)
+        let Database { engine, guard } = &*self.database;
+        let (mut statement, rows) = match self.work {
+            Work::List(pattern) => {
+                return permit
+                    .limit(discovery::list(&**engine, guard, &pattern, permit.table(None)))
+                    .await
+                    .map(Output::Rows);
             }
             Work::Describe(table) => {
-                self.engine.describe(&table, permit).await?.map(Output::Document).ok_or_else(|| {
-                    Fault::Rejected(format!("there is no table or view `{table}`; {LIST_TABLES} shows what there is"))
-                })
+                return permit.limit(discovery::describe(&**engine, guard, &table)).await.map(Output::Document);
             }
+            Work::Run { statement, rows } => (*statement, rows),
+        };
+        let (shape, class) = (statement.shape.take(), statement.class);
+        let output = match permit.may_change() {
+            true => engine.write(statement, permit).await,
+            false => engine.read(statement, permit.table(Some(rows)), permit).await.map(Output::Rows),
+        };
+        if class == Class::Schema {
+            guard.forget();
         }
+        let mut output = output?;
+        if let (Some(shape), Output::Rows(table) | Output::Changed { returned: Some(table), .. }) = (shape, &mut output)
+        {
+            shape.conceal(table);
+        }
+        Ok(output)
     }
-}
-
-/// A LIKE pattern, with `\` as its escape. An underscore is part of many names, so it matches only itself.
-fn like(pattern: &str) -> String {
-    format!("%{}%", pattern.trim().replace('\\', "\\\\").replace('_', "\\_").replace('*', "%"))
 }

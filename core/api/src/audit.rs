@@ -1,6 +1,6 @@
 //! The audit's records. Their JSON is a stored format: add optional fields and variants, and rename nothing.
 
-use crate::{CallId, Change, Class, Rule, State, Verdict};
+use crate::{CallId, Change, Class, Rule, State, TraceId, Verdict};
 use gaterook_config::{Name, words};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -23,6 +23,10 @@ pub struct Record<E = Event> {
 pub enum Event {
     /// Written before anything runs.
     Call(Receipt),
+    /// A waiting request was first put before a reviewer.
+    Notified {
+        to: Actor,
+    },
     /// A stored action changed state.
     Request(Move),
     /// How a call that ran came out.
@@ -42,6 +46,12 @@ pub enum Event {
     },
     Acknowledged {
         findings: Vec<Finding>,
+    },
+    /// Retention removed every record up to this one.
+    Pruned {
+        through: u64,
+        /// Of the set-up at the time, as its own record may be gone.
+        generation: u64,
     },
     /// Stands in for a stored record whose text cannot be read. It is never written.
     Unreadable,
@@ -65,6 +75,8 @@ pub struct Receipt {
     /// Of a stored action.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub digest: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trace: Option<TraceId>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -43,6 +43,10 @@ impl FailureKind {
 }
 
 impl Failure {
+    pub fn locked() -> Self {
+        FailureKind::Locked.because("the Gaterook daemon is locked; the operator opens it with `gaterook unlock`")
+    }
+
     pub fn missing<'a>(kind: &str, name: &Name, known: impl Iterator<Item = &'a Name>) -> Self {
         let hint = suggest(name.as_str(), known.map(Name::as_str));
         FailureKind::NotFound.because(format!("there is no {kind} `{name}`{hint}"))

@@ -88,9 +88,12 @@ pub fn read_secret_file(path: &Path) -> Result<SecretString, Failure> {
     const MAX_BYTES: usize = 1024;
     let invalid = |cause: &dyn std::fmt::Display| FailureKind::Invalid.because(format!("{}: {cause}", path.display()));
     let mut text = String::with_capacity(MAX_BYTES + 1);
-    File::open(path)
-        .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_string(&mut text))
-        .map_err(|cause| invalid(&cause))?;
+    File::open(path).and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_string(&mut text)).map_err(|cause| {
+        match cause.kind() {
+            io::ErrorKind::InvalidData => invalid(&"the file is not UTF-8; save it as that"),
+            _ => invalid(&cause),
+        }
+    })?;
     let text = SecretString::from(text);
     match text.expose_secret().trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']) {
         _ if text.expose_secret().len() > MAX_BYTES => Err(invalid(&"the file is longer than 1024 bytes")),

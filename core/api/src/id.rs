@@ -35,3 +35,32 @@ impl FromStr for CallId {
 }
 
 serde_as_text!(CallId);
+
+/// The id of a distributed trace, as in W3C Trace Context.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct TraceId(u128);
+
+impl fmt::Display for TraceId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:032x}", self.0)
+    }
+}
+
+impl FromStr for TraceId {
+    type Err = Invalid;
+
+    /// Takes the id alone, or a whole `traceparent`.
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let is_hex = |part: &str, length| part.len() == length && part.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let id = match text.trim().splitn(5, '-').collect::<Vec<_>>()[..] {
+            [id] => id,
+            ["00", _, _, _, _] | ["ff", ..] => "",
+            [version, id, parent, flags, ..] if is_hex(version, 2) && is_hex(parent, 16) && is_hex(flags, 2) => id,
+            _ => "",
+        };
+        let id = u128::from_str_radix(id, 16).ok().filter(|number| is_hex(id, 32) && *number != 0);
+        id.map(Self).ok_or_else(|| Invalid::new("a trace id is 32 hex digits, or a whole traceparent"))
+    }
+}
+
+serde_as_text!(TraceId);

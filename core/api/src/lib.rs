@@ -7,12 +7,13 @@ mod failure;
 mod home;
 mod id;
 pub mod routes;
+pub mod search;
 mod views;
 
 pub use client::{Admin, Events, PASSPHRASE_HEADER};
 pub use failure::{Failure, FailureKind};
 pub use home::{Home, check_new_passphrase, read_secret_file, write_private};
-pub use id::CallId;
+pub use id::{CallId, TraceId};
 pub use views::*;
 
 /// The most bytes in one MCP message or one admin request.

@@ -1,10 +1,12 @@
 //! The admin API: each route is a POST of one JSON request to the Unix socket.
 
 use crate::audit::{Finding, Record, Verification};
-use crate::{CallId, ChangesView, Pausable, RequestView, SetupView, StatusView, TokenView};
-use gaterook_config::{Config, Name, Period};
+use crate::search::{Cursor, Filter, Insights, Page};
+use crate::{Allowance, CallId, ChangesView, Explanation, Pausable, RequestView, SetupView, StatusView, TokenView};
+use gaterook_config::{Config, Name, Period, ToolRef};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 use std::collections::BTreeSet;
 
 pub trait Route: Serialize + DeserializeOwned + Send + 'static {
@@ -66,6 +68,13 @@ routes! {
     Open "/v1/pause" Pause { pub what: Pausable } -> ();
     Operator "/v1/resume" Resume { pub what: Pausable } -> ();
 
+    /// Starts a bypass that lapses by itself, or with no `period` ends one.
+    Operator "/v1/mode/bypass" Bypass { pub endpoint: Name, pub tool: ToolRef, pub period: Option<Period> } -> ChangesView;
+    /// Decides a call without running it.
+    Operator "/v1/explain" Explain { pub call: Trial } -> Explanation;
+    /// Makes a call as an endpoint's playground client, and answers with what an agent would get.
+    Operator "/v1/call" Play { pub call: Trial } -> Played;
+
     /// Answers with the grant, which is never shown again.
     Operator "/v1/client/add" AddClient { pub name: Name, pub endpoint: Name, pub ttl: Option<Period> } -> String;
     Operator "/v1/client/revoke" RevokeClient { pub name: Name } -> ();
@@ -74,16 +83,30 @@ routes! {
     Operator "/v1/approval/list" ListRequests { pub all: bool } -> Vec<RequestView>;
     Operator "/v1/approval/show" ShowRequest { pub id: CallId } -> RequestView;
     /// Answers once the action has run.
-    Operator "/v1/approval/approve" Approve { pub id: CallId, pub digest: String } -> RequestView;
+    Operator "/v1/approval/approve" Approve { pub id: CallId, pub digest: String, #[serde(default)] pub allow: Allowance } -> RequestView;
     Open "/v1/approval/deny" Deny { pub id: CallId, pub reason: Option<String> } -> ();
 
-    /// Newest first.
-    Operator "/v1/audit/list" ListAudit { pub limit: u32, pub before: Option<u64> } -> Vec<Record>;
+    Operator "/v1/audit/list" ListAudit { #[serde(default)] pub filter: Filter, pub from: Cursor, pub limit: u32 } -> Page;
+    Operator "/v1/insights" ShowInsights { pub filter: Filter } -> Insights;
     /// One call's records, oldest first.
     Operator "/v1/audit/show" ShowAudit { pub of: AuditKey } -> Vec<Record>;
     Operator "/v1/audit/verify" VerifyAudit {} -> Verification;
     /// Accepts the findings that were shown, so that calls can run again.
     Operator "/v1/audit/acknowledge" Acknowledge { pub findings: Vec<Finding> } -> Verification;
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Trial {
+    pub endpoint: Name,
+    pub tool: String,
+    pub arguments: Map<String, Value>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Played {
+    pub result: Value,
+    pub is_error: bool,
 }
 
 /// A call, or a record by its number.

@@ -1,7 +1,7 @@
 //! What the admin API shows of the daemon's state. Nothing here can hold a stored secret.
 
 use crate::{CallId, Failure, FailureKind};
-use gaterook_config::{Config, Env, Limits, Mode, Name, ToolRef, words};
+use gaterook_config::{Config, Env, Limits, Mode, Name, Period, ToolRef, words};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -40,6 +40,7 @@ words! {
         RateLimit = "rate-limit",
         BadRequest = "bad-request",
         Unavailable = "unavailable",
+        CircuitOpen = "circuit-open",
         Paused = "paused",
         ProdSeparation = "prod-separation",
         Forbidden = "forbidden",
@@ -98,6 +99,7 @@ pub struct Activity {
     pub endpoints: usize,
     pub clients: usize,
     pub pending: usize,
+    pub paused: BTreeSet<Pausable>,
     /// Why calls are refused, if the audit cannot be trusted or written.
     pub audit_problem: Option<String>,
 }
@@ -118,6 +120,8 @@ pub struct SetupView {
 pub enum Pausable {
     Connection(Name),
     Endpoint(Name),
+    /// `stop-calls`. It is a pause of its own, so lifting it leaves the others as they were.
+    Everything,
 }
 
 impl std::fmt::Display for Pausable {
@@ -125,6 +129,7 @@ impl std::fmt::Display for Pausable {
         match self {
             Self::Connection(name) => write!(f, "connection `{name}`"),
             Self::Endpoint(name) => write!(f, "endpoint `{name}`"),
+            Self::Everything => f.write_str("all calls"),
         }
     }
 }
@@ -132,7 +137,38 @@ impl std::fmt::Display for Pausable {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ToolView {
     pub mode: Mode,
+    /// When a temporary bypass ends.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub until: Option<Timestamp>,
     pub limits: Limits,
+}
+
+/// What would become of a call.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Explanation {
+    pub decision: Verdict,
+    pub rule: Rule,
+    pub reason: String,
+    pub connection: Option<Name>,
+    pub class: Option<Class>,
+    pub mode: Option<Mode>,
+    pub limits: Vec<LimitView>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct LimitView {
+    pub key: String,
+    pub value: String,
+    /// The level that set it, such as `connection shop`.
+    pub source: String,
+}
+
+/// The limits that a reviewer lifts for one action.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Allowance {
+    pub write_timeout: Option<Period>,
+    pub max_rows_changed: Option<u32>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -2,11 +2,14 @@
 
 use super::{Call, Gateway, Refusal, UnknownTool, builtin};
 use crate::catalog::{Route, Scope};
-use crate::mask::SECRET;
+use crate::mask::Pass;
 use crate::reply::shorten;
 use crate::throttle::{Meter, Slot};
 use crate::tool::{AGAIN, CONNECTION, NOTE};
-use crate::{Arguments, Budget, Catalog, Client, Decision, Freshness, Plan, decide, random};
+use crate::{
+    Arguments, Budget, Catalog, Client, ClientId, Decision, Effect, Fault, Freshness, Masker, Plan, Tool, decide,
+    markers, random,
+};
 use gaterook_api::audit::Receipt;
 use gaterook_api::{CallId, Class, Rule, Verdict};
 use gaterook_config::{Name, suggest};
@@ -22,8 +25,10 @@ pub(super) struct Attempt<'a> {
     pub catalog: &'a Catalog,
     pub call: &'a Call,
     pub client: &'a Client,
-    connection: Option<Name>,
-    class: Option<Class>,
+    /// As strict as any of the endpoint's, until the call's own route is known.
+    pub masker: Masker,
+    pub connection: Option<Name>,
+    pub class: Option<Class>,
 }
 
 /// A call that may run or wait.
@@ -42,7 +47,10 @@ impl<'a> Attempt<'a> {
     pub fn new(catalog: &'a Catalog, call: &'a Call) -> Result<Self, UnknownTool> {
         let client = catalog.clients.get(&call.client).ok_or_else(|| UnknownTool("this client is unknown".into()))?;
         let id = CallId::new(Timestamp::now(), u64::from_ne_bytes(random()));
-        Ok(Self { id, started: Instant::now(), catalog, call, client, connection: None, class: None })
+        let masker = catalog
+            .masker
+            .with_personal_data(catalog.scopes.get(&client.endpoint).is_none_or(Scope::masks_personal_data));
+        Ok(Self { id, started: Instant::now(), catalog, call, client, masker, connection: None, class: None })
     }
 
     pub fn authenticate(&self) -> Result<&'a Scope, Refusal> {
@@ -53,9 +61,9 @@ impl<'a> Attempt<'a> {
     pub fn receipt(&self, decision: Decision, reason: Option<&str>) -> Receipt {
         /// Arguments that were never checked can be huge, and must not be a way to fill the disk.
         const UNCHECKED_BYTES: usize = 2048;
-        let masker = &self.catalog.masker;
+        let masker = &self.masker;
         let mut arguments = Value::Object(self.call.arguments.clone());
-        masker.value(&mut arguments);
+        Pass::new(masker).value(&mut arguments);
         let brief = |text: &str| {
             let mut text = masker.text(text).into_owned();
             shorten(&mut text, UNCHECKED_BYTES);
@@ -75,10 +83,18 @@ impl<'a> Attempt<'a> {
             rule: decision.rule,
             reason: reason.map(brief),
             digest: None,
+            trace: self.call.trace,
         }
     }
 
-    fn route(&self, scope: &'a Scope) -> Result<&'a Arc<Route>, Refusal> {
+    pub fn route(&mut self, scope: &'a Scope) -> Result<&'a Arc<Route>, Refusal> {
+        let route = self.find_route(scope)?;
+        self.connection = Some(route.upstream.name.clone());
+        self.masker = self.masker.with_personal_data(route.limits.mask_personal_data);
+        Ok(route)
+    }
+
+    fn find_route(&self, scope: &'a Scope) -> Result<&'a Arc<Route>, Refusal> {
         let tool = self.call.tool.as_str();
         let mut offering = scope.routes.iter().filter(|route| route.tool.name == tool);
         let Some(first) = offering.clone().next() else {
@@ -105,40 +121,74 @@ impl<'a> Attempt<'a> {
 }
 
 impl Gateway {
-    pub(super) async fn admit<'a>(&self, attempt: &mut Attempt<'a>, scope: &'a Scope) -> Result<Admitted, Refusal> {
-        let route = attempt.route(scope);
-        attempt.connection = route.as_ref().ok().map(|route| route.upstream.name.clone());
-        self.charge(attempt, scope, route.as_ref().map_or(&[], |route| &route.rates))?;
-        let route = route?.clone();
-        if let Some(rule) = route.standing.barred() {
+    pub(super) async fn admit(&self, attempt: &mut Attempt<'_>, route: Arc<Route>) -> Result<Admitted, Refusal> {
+        if let Some(rule) = route.standing().barred() {
             return Err(Refusal::by_rule(rule, &route, None));
         }
 
         let arguments = Arguments::check(route.tool.routed_params(), &attempt.call.arguments).map_err(Refusal::bad)?;
         let (note, again) = (arguments.text(&NOTE).map(str::to_owned), arguments.flag(&AGAIN));
-        let arguments = arguments.own();
-        if arguments.0.values().filter_map(Value::as_str).any(|text| text.contains(SECRET)) {
-            return Err(Refusal::bad(format!("{SECRET} stands for a hidden value and is not the value; leave it out")));
-        }
+        let arguments = self.recall_tags(attempt.call.client, route.tool, arguments.own()).map_err(Refusal::bad)?;
+        let breaker = &route.upstream.breaker;
+        breaker.admit(attempt.started.into_std()).map_err(|(wait, why)| Refusal::circuit_open(&route, wait, &why))?;
 
         let budget = Budget {
             id: attempt.id,
             limits: route.limits,
             deadline: attempt.started + route.limits.timeout.get(),
             cancel: attempt.call.cancel.clone(),
-            halt: self.closing.clone(),
+            halt: self.halts.lock().reads.clone(),
         };
         let slot = self.enter(&route, &budget).await.map_err(|fault| Refusal::queued(&route, fault))?;
         let planning = route.upstream.connector.plan(route.tool, &arguments, Freshness::Recent);
-        let plan = budget.limit(planning).await?;
+        let had_time = budget.remaining() > route.limits.timeout.get() / 2;
+        let plan = budget.limit(planning).await.map_err(|fault| match fault {
+            Fault::Deadline if had_time => Fault::Outage("its catalogue did not answer in time".into()),
+            fault => fault,
+        });
+        // A plan may come from memory, so only a failure says anything of the server.
+        if plan.is_err() {
+            breaker.observe(&plan, Instant::now().into_std());
+        }
+        let plan = plan?;
         attempt.class = Some(plan.class);
 
         let route = self.still_current(attempt, route)?;
-        let decision = decide(&route.standing, plan.class);
+        let decision = decide(&route.standing(), plan.class, plan.probes_masked);
         if decision.verdict == Verdict::Refuse {
             return Err(Refusal::by_rule(decision.rule, &route, Some(&plan)));
         }
         Ok(Admitted { route, arguments, note, again, plan, decision, budget, slot })
+    }
+
+    /// A marker anywhere else would be stored as data, or silently match nothing.
+    pub(super) fn recall_tags(
+        &self,
+        client: ClientId,
+        tool: &Tool,
+        mut arguments: Arguments,
+    ) -> Result<Arguments, String> {
+        const MAX_TAGS: usize = 100;
+        let mut tags = std::collections::BTreeMap::new();
+        for param in tool.params {
+            for marker in markers(arguments.text(param).unwrap_or_default()) {
+                if !marker.contains(':') {
+                    return Err(format!("{marker} stands for a hidden value and is not the value; leave it out"));
+                } else if !param.takes_tags || tool.effect == Effect::Changes {
+                    return Err(format!(
+                        "{marker} stands for a hidden value, and only a query may compare with it; pick rows by another column, such as their id"
+                    ));
+                } else if tags.len() == MAX_TAGS {
+                    return Err(format!("a call can hand back fewer than {MAX_TAGS} tags"));
+                } else if !tags.contains_key(marker) {
+                    let forgotten =
+                        || format!("{marker} is not a tag that you were recently given; read it again first");
+                    tags.insert(marker, self.recall.recall(client, marker).ok_or_else(forgotten)?);
+                }
+            }
+        }
+        arguments.tags = tags.into_values().collect();
+        Ok(arguments)
     }
 
     /// A call may have queued for a long while. It is decided by the set-up as it is now.
@@ -159,7 +209,7 @@ impl Gateway {
         admitted.map_err(|(meter, wait)| Refusal::rate(meter, wait))
     }
 
-    pub(super) async fn enter(&self, route: &Route, budget: &Budget) -> Result<Slot, crate::Fault> {
+    pub(super) async fn enter(&self, route: &Route, budget: &Budget) -> Result<Slot, Fault> {
         budget.limit(async { Ok(self.throttle.enter(&route.lanes).await) }).await
     }
 }

@@ -60,7 +60,7 @@ impl Gateway {
         }
         self.record(attempt, RUN, None).await?;
         let output = Ok(Output::Document(Map::from_iter([("connections".into(), connections(scope))])));
-        let outcome = Outcome::new(&attempt.catalog.masker, output, &scope.limits, attempt.started);
+        let outcome = Outcome::new(&attempt.masker, output, &scope.levels.limits, attempt.started);
         let is_error = outcome.completion.state != State::Completed;
         self.audit.note(attempt.id, Event::Result(outcome.completion));
         Ok(Reply { text: outcome.text, is_error })
@@ -81,10 +81,10 @@ impl Gateway {
         if !self.expire_if_due(request.clone()).await? && withdraw && request.state == State::Pending {
             self.end(request.clone(), State::Withdrawn, Actor::Agent, None).await?;
         }
-        let wait = given.count(&WAIT_SECONDS).map_or(scope.limits.approval_wait.get(), Duration::from_secs);
+        let wait = given.count(&WAIT_SECONDS).map_or(scope.levels.limits.approval_wait.get(), Duration::from_secs);
         let wait = wait.min(LONGEST_HOLD);
         let request = self.hold(request, attempt, wait, wait).await;
-        let reply = status_reply(&attempt.catalog.masker, &request, false);
+        let reply = status_reply(&attempt.masker, &request, false);
         Ok(Reply { is_error: reply.is_error && !(withdraw && request.state == State::Withdrawn), ..reply })
     }
 }
@@ -94,12 +94,12 @@ fn connections(scope: &Scope) -> Value {
     let describe = |routes: &[&Arc<Route>]| {
         let (first, upstream) = (routes[0], &routes[0].upstream);
         let modes: Map<_, _> =
-            routes.iter().map(|route| (route.tool.name.into(), json!(route.standing.mode))).collect();
+            routes.iter().map(|route| (route.tool.name.into(), json!(route.standing().mode))).collect();
         json!({
             "name": upstream.name,
             "kind": upstream.kind,
             "env": upstream.env,
-            "paused": first.standing.paused,
+            "paused": first.standing().paused,
             "tools": modes,
             "max_rows": routes.iter().map(|route| route.limits.max_rows).min(),
             "timeout": routes.iter().map(|route| route.limits.timeout).min(),

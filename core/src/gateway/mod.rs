@@ -7,15 +7,17 @@
 
 mod admit;
 mod builtin;
+mod playground;
 mod read;
 mod refusal;
 mod review;
 mod stored;
 
+use crate::mask::Recall;
 use crate::throttle::Throttle;
 use crate::{Approvals, Audit, Catalog, ClientId, Listing, Reply, Request};
 use admit::{Admitted, Attempt};
-use gaterook_api::{CallId, Verdict};
+use gaterook_api::{CallId, TraceId, Verdict};
 use parking_lot::Mutex;
 use refusal::Refusal;
 use serde_json::{Map, Value};
@@ -30,6 +32,7 @@ pub struct Gateway {
     audit: Arc<dyn Audit>,
     approvals: Arc<dyn Approvals>,
     throttle: Throttle,
+    recall: Recall,
     /// Wakes the calls that are held, whenever any request changes state.
     moved: Notify,
     /// Outcomes that the store would not take. They are reported all the same, and saved when it can.
@@ -40,6 +43,13 @@ pub struct Gateway {
     closing: CancellationToken,
     /// Ends changes too, once the daemon will wait no longer.
     abandoning: CancellationToken,
+    /// Ends the work that has started so far.
+    halts: Mutex<Halts>,
+}
+
+struct Halts {
+    reads: CancellationToken,
+    stored: CancellationToken,
 }
 
 /// One tool call, from a client that a transport has identified.
@@ -47,6 +57,7 @@ pub struct Call {
     pub client: ClientId,
     pub tool: String,
     pub arguments: Map<String, Value>,
+    pub trace: Option<TraceId>,
     pub cancel: CancellationToken,
 }
 
@@ -60,6 +71,7 @@ pub(crate) struct Recorded(());
 
 impl Gateway {
     pub fn new(catalog: Catalog, audit: Arc<dyn Audit>, approvals: Arc<dyn Approvals>) -> Arc<Self> {
+        let (closing, abandoning) = (CancellationToken::new(), CancellationToken::new());
         Arc::new(Self {
             catalog: watch::Sender::new(Arc::new(catalog)),
             audit,
@@ -68,18 +80,22 @@ impl Gateway {
             moved: Notify::new(),
             unsaved: Mutex::default(),
             running: TaskTracker::new(),
-            closing: CancellationToken::new(),
-            abandoning: CancellationToken::new(),
+            recall: Recall::default(),
+            halts: Mutex::new(Halts { reads: closing.child_token(), stored: abandoning.child_token() }),
+            closing,
+            abandoning,
         })
     }
 
     pub async fn call(self: &Arc<Self>, call: Call) -> Result<Reply, UnknownTool> {
         let catalog = self.catalog();
         let mut attempt = Attempt::new(&catalog, &call)?;
-        match self.attempt(&mut attempt).await {
-            Ok(reply) => Ok(reply),
-            Err(refusal) => self.refuse(&attempt, refusal).await,
-        }
+        let mut reply = match self.attempt(&mut attempt).await {
+            Ok(reply) => reply,
+            Err(refusal) => self.refuse(&attempt, refusal).await?,
+        };
+        self.recall.remember(call.client, std::mem::take(&mut reply.text.given));
+        Ok(reply)
     }
 
     async fn attempt(self: &Arc<Self>, attempt: &mut Attempt<'_>) -> Result<Reply, Refusal> {
@@ -87,7 +103,9 @@ impl Gateway {
         if let Some(tool) = builtin::find(&attempt.call.tool) {
             return self.builtin(attempt, scope, tool).await;
         }
-        let admitted = self.admit(attempt, scope).await?;
+        let route = attempt.route(scope);
+        self.charge(attempt, scope, route.as_ref().map_or(&[], |route| &route.rates))?;
+        let admitted = self.admit(attempt, route?.clone()).await?;
         match admitted {
             Admitted { ref plan, decision, .. } if decision.verdict == Verdict::Run && !plan.class.changes() => {
                 self.read(attempt, admitted).await
@@ -118,6 +136,14 @@ impl Gateway {
         if let Err(error) = self.invalidate_stale().await {
             tracing::warn!("cannot invalidate waiting requests: {error}");
         }
+    }
+
+    /// Cancels all that is running. A change that has not committed is rolled back.
+    pub fn halt(&self) {
+        let next = Halts { reads: self.closing.child_token(), stored: self.abandoning.child_token() };
+        let Halts { reads, stored } = std::mem::replace(&mut *self.halts.lock(), next);
+        reads.cancel();
+        stored.cancel();
     }
 
     /// Ends reads and held calls at once, and gives running changes until `patience` resolves.

@@ -22,13 +22,16 @@ impl Gateway {
         let durable = self.audit.commit(attempt.id, attempt.receipt(decision, reason)).await?;
         let result = plan.action.execute(Permit::new(Recorded(()), plan.class, budget)).await;
         drop(slot);
+        route.upstream.breaker.observe(&result, Instant::now().into_std());
 
-        let masker = &attempt.catalog.masker;
+        let masker = &attempt.masker;
         let Outcome { mut text, completion } = Outcome::new(masker, result, &route.limits, attempt.started);
         durable.wait().await?;
         let is_error = completion.state != State::Completed;
         if is_error {
+            let given = std::mem::take(&mut text.given);
             text = Masked::notice(masker, json!({"status": completion.state})).and(&text);
+            text.given = given;
         }
         self.audit.note(attempt.id, Event::Result(completion));
         Ok(Reply { text, is_error })

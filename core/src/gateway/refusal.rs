@@ -10,7 +10,7 @@ use serde_json::json;
 use std::time::Duration;
 
 pub(super) struct Refusal {
-    rule: Rule,
+    pub rule: Rule,
     pub why: String,
     kind: Kind,
 }
@@ -47,6 +47,12 @@ impl Refusal {
         let seconds = wait.as_secs_f64().ceil() as u64;
         let why = format!("the limit for {} is {} calls a minute; retry in {seconds} s", meter.over, meter.limit);
         Self { kind: Kind::RetryAfter(seconds), ..Self::new(Rule::RateLimit, why) }
+    }
+
+    pub fn circuit_open(route: &Route, wait: Duration, why: &str) -> Self {
+        let (name, seconds) = (&route.upstream.name, wait.as_secs_f64().ceil() as u64);
+        let why = format!("connection `{name}` keeps failing, so it is left alone; retry in {seconds} s. Last: {why}");
+        Self { kind: Kind::RetryAfter(seconds), ..Self::new(Rule::CircuitOpen, why) }
     }
 
     pub fn queued(route: &Route, fault: Fault) -> Self {
@@ -105,7 +111,7 @@ impl Gateway {
                 refusal = error.into();
             }
         }
-        let masker = &attempt.catalog.masker;
+        let masker = &attempt.masker;
         let message = format!("Nothing has run: {}", refusal.why);
         let mut notice = json!({"status": "refused", "rule": refusal.rule, "message": message});
         match refusal.kind {

@@ -6,7 +6,8 @@ use crate::catalog::Route;
 use crate::reply::shorten;
 use crate::{Arguments, Fault, Freshness, Masked, Plan, Request, Selection, StoreError, decide};
 use gaterook_api::audit::{Actor, Event, Move};
-use gaterook_api::{CallId, Failure, FailureKind, RequestView, Rule, State, Verdict};
+use gaterook_api::{Allowance, CallId, Failure, FailureKind, RequestView, Rule, State, Verdict};
+use gaterook_config::Overrides;
 use jiff::Timestamp;
 use serde_json::json;
 use std::sync::Arc;
@@ -36,7 +37,15 @@ impl Gateway {
     /// Makes every check again, then runs the stored action and waits for it. `digest` is what the reviewer saw.
     ///
     /// Run this to its end: dropped midway, it may leave a request that is running and never starts.
-    pub async fn approve(self: &Arc<Self>, id: CallId, digest: &str, by: Actor) -> Result<RequestView, Failure> {
+    pub async fn approve(
+        self: &Arc<Self>,
+        id: CallId,
+        digest: &str,
+        allow: Allowance,
+        by: Actor,
+    ) -> Result<RequestView, Failure> {
+        let Allowance { write_timeout, max_rows_changed } = allow;
+        Overrides { write_timeout, max_rows_changed, ..Overrides::default() }.validate()?;
         let mut request = self.pending(id).await?;
         if digest != request.digest {
             return Err(FailureKind::Conflict.because("that digest is not this request's; show it again"));
@@ -52,12 +61,21 @@ impl Gateway {
         // Asking the server took time, and the window may have closed.
         self.pending(id).await?;
         request.state = State::Running;
-        let approved = Move { state: State::Running, by, digest: Some(digest.into()), reason: None };
+        let lifted = [
+            write_timeout.map(|time| format!("write_timeout {time}")),
+            max_rows_changed.map(|rows| format!("max_rows_changed {rows}")),
+        ];
+        let reason = lifted
+            .into_iter()
+            .flatten()
+            .reduce(|one, other| format!("{one} and {other}"))
+            .map(|limits| format!("with {limits}"));
+        let approved = Move { state: State::Running, by, digest: Some(digest.into()), reason };
         if !self.approvals.advance(State::Pending, request.clone(), vec![Event::Request(approved)]).await? {
             return Err(self.already_decided(id).await);
         }
         self.moved.notify_waiters();
-        let finished = self.start(Recorded(()), request, route, plan).await;
+        let finished = self.start(Recorded(()), request, route, plan, allow).await;
         Ok(finished.map_err(|panic| FailureKind::Failed.because(panic))?.view(&self.catalog().masker))
     }
 
@@ -108,6 +126,7 @@ impl Gateway {
                 }
                 if second % 60 == 0 {
                     self.throttle.tidy(Instant::now());
+                    self.recall.tidy(Instant::now());
                     self.approvals.forget(Timestamp::now()).await?;
                 }
                 Ok::<_, StoreError>(())
@@ -131,7 +150,7 @@ impl Gateway {
         if request.digest_for(route, request.class) != request.digest {
             return stale("its connection or tool was changed after it was sent");
         }
-        let decision = decide(&route.standing, request.class);
+        let decision = decide(&route.standing(), request.class, request.probes_masked);
         match (decision.verdict, decision.rule) {
             (Verdict::Refuse, Rule::Paused) => Err(Obstacle::ForNow("its connection or endpoint is paused".into())),
             (Verdict::Refuse, rule) => stale(&Refusal::by_rule(rule, route, None).why),
@@ -147,11 +166,12 @@ impl Gateway {
             return Err(Obstacle::ForNow("the daemon is stopping".into()));
         }
         let arguments = Arguments::check(route.tool.params.iter(), &request.parsed_arguments());
-        let arguments = arguments.map_err(Obstacle::Stale)?;
+        let arguments =
+            arguments.and_then(|given| self.recall_tags(request.client, route.tool, given)).map_err(Obstacle::Stale)?;
         let planning = route.upstream.connector.plan(route.tool, &arguments, Freshness::Now);
         let masked = |fault: &Fault| self.catalog().masker.text(&fault.to_string()).into_owned();
         match tokio::time::timeout(route.limits.timeout.get(), planning).await.unwrap_or(Err(Fault::Deadline)) {
-            Ok(plan) if plan.class == request.class => Ok((route, plan)),
+            Ok(plan) if (plan.class, plan.probes_masked) == (request.class, request.probes_masked) => Ok((route, plan)),
             Ok(plan) => Err(Obstacle::Stale(format!("it was sent as {} and is now {}", request.class, plan.class))),
             Err(fault @ (Fault::Invalid(_) | Fault::Rejected(_))) => Err(Obstacle::Stale(masked(&fault))),
             Err(fault) => Err(Obstacle::ForNow(masked(&fault))),

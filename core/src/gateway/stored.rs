@@ -4,10 +4,11 @@ use super::read::Outcome;
 use super::{Admitted, Attempt, Gateway, Recorded, Refusal};
 use crate::catalog::Route;
 use crate::{
-    Budget, Decision, Fault, MAX_WAITING, Masked, Masker, Permit, Plan, Reply, Request, StoreError, Submitted,
+    Budget, Decision, Fault, MAX_WAITING, Masked, Masker, PLAYGROUND, Permit, Plan, Reply, Request, StoreError,
+    Submitted,
 };
 use gaterook_api::audit::{Actor, Event, Move};
-use gaterook_api::{Rule, State, Verdict};
+use gaterook_api::{Allowance, Rule, State, Verdict};
 use jiff::Timestamp;
 use serde_json::json;
 use std::sync::Arc;
@@ -41,10 +42,11 @@ impl Gateway {
             env: route.upstream.env,
             target: route.upstream.target.clone(),
             tool: route.tool.name.into(),
-            arguments: json!(arguments).to_string(),
+            arguments: json!(arguments.values).to_string(),
             note,
             again,
             class: plan.class,
+            probes_masked: plan.probes_masked,
             reason: plan.reason.to_string(),
             rule: decision.rule,
             digest: String::new(),
@@ -60,7 +62,7 @@ impl Gateway {
         let (request, repeat) = match self.approvals.submit(request.clone(), receipt).await? {
             Submitted::Stored => {
                 if request.state == State::Running {
-                    self.start(Recorded(()), request.clone(), route.clone(), plan);
+                    self.start(Recorded(()), request.clone(), route.clone(), plan, Allowance::default());
                 }
                 (request, false)
             }
@@ -74,8 +76,11 @@ impl Gateway {
                 return Err(Refusal::new(Rule::TooManyWaiting, why));
             }
         };
-        let request = self.hold(request, attempt, route.limits.approval_wait.get(), LONGEST_HOLD).await;
-        Ok(status_reply(&attempt.catalog.masker, &request, repeat))
+        // In the playground, the caller is the one who would have to approve.
+        let wait =
+            if attempt.client.name.as_str() == PLAYGROUND { Duration::ZERO } else { route.limits.approval_wait.get() };
+        let request = self.hold(request, attempt, wait, LONGEST_HOLD).await;
+        Ok(status_reply(&attempt.masker, &request, repeat))
     }
 
     /// Holds a call until its request is final, or until the call has taken as long as the request's state allows.
@@ -113,17 +118,20 @@ impl Gateway {
         request: Request,
         route: Arc<Route>,
         plan: Plan,
+        allow: Allowance,
     ) -> JoinHandle<Request> {
         let gateway = self.clone();
         self.running.spawn(async move {
-            let (started, limits) = (Instant::now(), route.limits);
+            let (started, mut limits) = (Instant::now(), route.limits);
+            limits.write_timeout = allow.write_timeout.unwrap_or(limits.write_timeout);
+            limits.max_rows_changed = allow.max_rows_changed.unwrap_or(limits.max_rows_changed);
             let timeout = if plan.class.changes() { limits.write_timeout } else { limits.timeout };
             let budget = Budget {
                 id: request.id,
                 limits,
                 deadline: started + timeout.get(),
                 cancel: CancellationToken::new(),
-                halt: gateway.abandoning.clone(),
+                halt: gateway.halts.lock().stored.clone(),
             };
             let result = async {
                 let _slot = gateway.enter(&route, &budget).await?;
@@ -131,7 +139,11 @@ impl Gateway {
                 gateway.recheck(&request).map_err(|obstacle| Fault::Invalid(obstacle.to_string()))?;
                 plan.action.execute(Permit::new(proof, plan.class, budget)).await
             };
-            let outcome = Outcome::new(&gateway.catalog().masker, result.await, &limits, started);
+            let result = result.await;
+            route.upstream.breaker.observe(&result, Instant::now().into_std());
+            let masker = gateway.catalog().masker.with_personal_data(limits.mask_personal_data);
+            let mut outcome = Outcome::new(&masker, result, &limits, started);
+            gateway.recall.remember(request.client, std::mem::take(&mut outcome.text.given));
             gateway.finish(request, outcome).await
         })
     }
@@ -168,13 +180,14 @@ impl Gateway {
 
 /// A request's state, as its agent is told it. Nothing here says how a request is approved.
 pub(super) fn status_reply(masker: &Masker, request: &Request, repeat: bool) -> Reply {
-    let mut heading = json!({"status": request.state, "handle": request.id});
+    let mut heading = json!({"status": request.state});
     if repeat {
         heading["repeat"] = true.into();
-        heading["repeat_message"] = "This call repeats an earlier one and did not run; this is the earlier one's \
-            state. To really send it once more, pass again: true."
+        heading["repeat_message"] = "This call did NOT run: it is the same as an earlier one, whose state follows. \
+            If you mean to run it once more, pass again: true."
             .into();
     }
+    heading["handle"] = json!(request.id);
     match request.state {
         State::Pending => {
             heading["expires_at"] = format!("{:.0}", request.expires_at).into();

@@ -1,101 +1,160 @@
-//! Finds what must not be shown, and replaces it.
+//! Finds what must not be shown, and replaces it. Every finder takes time linear in its text.
 
+#[cfg(test)]
+mod corpus;
+mod credentials;
+mod json;
+mod names;
+mod pairs;
+mod pass;
+mod personal;
 mod secrets;
+mod tags;
 
-use crate::output::{Form, Slot, Table};
+pub use names::is_sensitive_name;
+pub(crate) use pass::Pass;
+pub use secrets::is_weak_secret;
+pub(crate) use tags::{Given, Recall};
+pub use tags::{Recalled, markers};
+
+use gaterook_config::{Invalid, Name};
+use regex::bytes::{Regex, RegexBuilder};
 use secrecy::SecretString;
 use secrets::KnownSecrets;
-use serde_json::Value;
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
-pub use secrets::is_weak_secret;
+/// Stands for a credential.
+const SECRET: &str = "‹secret›";
+/// Stands for a value that may come from a masked field. A tag would let a guess be tested.
+const MASKED: &str = "‹masked›";
 
-pub(crate) const SECRET: &str = "‹secret›";
-
-#[derive(Default)]
+#[derive(Clone)]
 pub struct Masker {
+    rules: Arc<Rules>,
+    personal_data: bool,
+}
+
+struct Rules {
     secrets: KnownSecrets,
+    patterns: Vec<(Name, Regex)>,
+    tag_key: [u8; 16],
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+struct Span {
+    range: Range<usize>,
+    kind: Kind,
+}
+
+/// Where two finds overlap, the earlier kind here names the whole.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Kind {
+    Secret,
+    Pattern(usize),
+    Iban,
+    Card,
+    Email,
+    Phone,
 }
 
 impl Masker {
-    pub fn new(secrets: &[SecretString]) -> Result<Self, aho_corasick::BuildError> {
-        Ok(Self { secrets: KnownSecrets::new(secrets)? })
+    /// Personal data stays clear until [`Self::with_personal_data`] says otherwise.
+    pub fn new(
+        secrets: &[SecretString],
+        patterns: &BTreeMap<Name, String>,
+        tag_key: [u8; 16],
+    ) -> Result<Self, Invalid> {
+        let compile = |(name, pattern): (&Name, &String)| {
+            compile(pattern).map(|regex| (name.clone(), regex)).map_err(|e| e.at(format_args!("patterns.{name}")))
+        };
+        let patterns = patterns.iter().map(compile).collect::<Result<_, _>>()?;
+        let secrets = KnownSecrets::new(secrets).map_err(|cause| Invalid(cause.to_string()))?;
+        Ok(Self { rules: Arc::new(Rules { secrets, patterns, tag_key }), personal_data: false })
+    }
+
+    pub fn with_personal_data(&self, personal_data: bool) -> Self {
+        Self { rules: self.rules.clone(), personal_data }
     }
 
     pub fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        self.secrets_only(text)
+        Pass::new(self).text(text)
     }
 
-    pub(crate) fn secrets_only<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        match self.secrets.find(text).as_slice() {
-            [] => text.into(),
-            spans => {
-                let mut masked = String::new();
-                replace(text, 0..text.len(), spans, &mut masked);
-                masked.into()
-            }
+    /// For a reviewer, who must see the whole action, but to whom no API returns a stored secret.
+    pub(crate) fn secrets_only(&self, text: &str) -> String {
+        let (mut spans, mut shown) = (Vec::new(), String::new());
+        self.rules.secrets.find(text.as_bytes(), &mut spans);
+        Pass::new(self).replace(text, 0..text.len(), &merged(spans, text), &mut shown);
+        shown
+    }
+
+    /// In order, and with no overlaps.
+    fn find(&self, text: &str) -> Vec<Span> {
+        let (bytes, mut spans) = (text.as_bytes(), Vec::new());
+        self.rules.secrets.find(bytes, &mut spans);
+        credentials::find(bytes, &mut spans);
+        pairs::find(bytes, self.personal_data, &mut spans);
+        if self.personal_data {
+            personal::find(bytes, &mut spans);
         }
-    }
-
-    /// Masks keys and values at any depth, and counts those that changed.
-    pub(crate) fn value(&self, value: &mut Value) -> usize {
-        match value {
-            Value::Null | Value::Bool(_) => 0,
-            Value::Number(number) => match self.text(&number.to_string()) {
-                Cow::Borrowed(_) => 0,
-                Cow::Owned(masked) => {
-                    *value = masked.into();
-                    1
-                }
-            },
-            Value::String(text) => self.string(text),
-            Value::Array(items) => items.iter_mut().map(|item| self.value(item)).sum(),
-            Value::Object(members) => {
-                let mut count = 0;
-                for (mut key, mut member) in std::mem::take(members) {
-                    count += self.string(&mut key) + self.value(&mut member);
-                    members.insert(key, member);
-                }
-                count
-            }
+        for (i, (_, pattern)) in self.rules.patterns.iter().enumerate() {
+            spans.extend(pattern.find_iter(bytes).map(|found| Span { range: found.range(), kind: Kind::Pattern(i) }));
         }
-    }
-
-    fn string(&self, text: &mut String) -> usize {
-        let Cow::Owned(masked) = self.text(text) else { return 0 };
-        *text = masked;
-        1
-    }
-
-    /// Masks a table in one pass over its text, and counts the cells that changed.
-    pub(crate) fn table(&self, table: &mut Table) -> usize {
-        let mut count = table.columns.iter_mut().chain(&mut table.types).map(|name| self.string(name)).sum();
-        let spans = self.secrets.find(&table.text);
-        let (mut spans, mut rewritten) = (spans.as_slice(), String::new());
-        for slot in &mut table.cells {
-            spans = &spans[spans.iter().take_while(|span| span.end <= slot.range.start).count()..];
-            let inside = spans.iter().take_while(|span| span.start < slot.range.end).count();
-            if inside > 0 {
-                // The masked text goes after the rest, so that no other cell moves.
-                let start = table.text.len() + rewritten.len();
-                replace(&table.text, slot.range.clone(), &spans[..inside], &mut rewritten);
-                *slot = Slot { range: start..table.text.len() + rewritten.len(), form: Form::Quoted };
-                count += 1;
-            }
-        }
-        table.text.push_str(&rewritten);
-        count
+        merged(spans, text)
     }
 }
 
-/// Appends `text[within]` with a marker for each span. The spans are in order and do not overlap.
-fn replace(text: &str, within: Range<usize>, spans: &[Range<usize>], out: &mut String) {
-    let mut from = within.start;
-    for span in spans {
-        out.push_str(&text[from..span.start.max(from)]);
-        out.push_str(SECRET);
-        from = span.end.min(within.end);
+/// Finds that overlap become one, so that no end of either is left showing.
+fn merged(mut spans: Vec<Span>, text: &str) -> Vec<Span> {
+    spans.retain(|span| !span.range.is_empty());
+    for Span { range, .. } in &mut spans {
+        *range = text.floor_char_boundary(range.start)..text.ceil_char_boundary(range.end);
     }
-    out.push_str(&text[from..within.end]);
+    // Each finder's spans are in order already, and this sort merges such runs in linear time.
+    spans.sort_by_key(|span| span.range.start);
+    spans.dedup_by(|next, last| {
+        let overlaps = next.range.start < last.range.end;
+        if overlaps {
+            (last.range.end, last.kind) = (last.range.end.max(next.range.end), last.kind.min(next.kind));
+        }
+        overlaps
+    });
+    spans
+}
+
+fn compile(pattern: &str) -> Result<Regex, Invalid> {
+    // With Unicode classes, matching is a hundred times slower. Cells are separated by NUL, so ^ and $ mean a cell's.
+    let regex =
+        RegexBuilder::new(pattern).unicode(false).multi_line(true).line_terminator(0).size_limit(1 << 20).build();
+    let regex =
+        regex.map_err(|cause| Invalid(cause.to_string().lines().last().unwrap_or_default().replace("error: ", "")))?;
+    if regex.is_match(b"") { Err(Invalid::new("the pattern matches empty text")) } else { Ok(regex) }
+}
+
+/// The end of the run of bytes, from `start`, that `within` accepts.
+fn run_end(text: &[u8], start: usize, within: impl Fn(u8) -> bool) -> usize {
+    start + text.get(start..).unwrap_or_default().iter().take_while(|byte| within(**byte)).count()
+}
+
+/// The start of the run of bytes, up to `end`, that `within` accepts.
+fn run_start(text: &[u8], end: usize, within: impl Fn(u8) -> bool) -> usize {
+    end - text[..end].iter().rev().take_while(|byte| within(**byte)).count()
+}
+
+/// The byte `back` places before `at`, or NUL.
+fn before(text: &[u8], at: usize, back: usize) -> u8 {
+    at.checked_sub(back).map_or(0, |i| text[i])
+}
+
+/// The byte at `at`, or NUL.
+fn byte_at(text: &[u8], at: usize) -> u8 {
+    text.get(at).copied().unwrap_or(0)
+}
+
+/// Whether a word may start here. An escape such as `\n` or `%20` ends in a letter or digit, yet parts words.
+fn starts_word(text: &[u8], at: usize) -> bool {
+    !before(text, at, 1).is_ascii_alphanumeric() || before(text, at, 2) == b'\\' || before(text, at, 3) == b'%'
 }

@@ -1,14 +1,21 @@
 //! The vault's own secrets, in each form that they commonly turn up in.
 
-use aho_corasick::{AhoCorasick, BuildError, Input, MatchKind};
+use super::{Kind, Span};
+use aho_corasick::{AhoCorasick, AhoCorasickKind, Anchored, BuildError, Input, MatchKind, StartKind};
 use data_encoding::{BASE64_NOPAD, BASE64URL_NOPAD, HEXLOWER, HEXUPPER};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use secrecy::{ExposeSecret, SecretString};
 use std::collections::BTreeSet;
-use std::ops::Range;
 
-#[derive(Default)]
-pub(super) struct KnownSecrets(Option<AhoCorasick>);
+/// Each secret has dozens of forms, too many for a vectorised search. But all are long, so it is enough to sample
+/// the text: four bytes at every `stride`, looked up among the fours that forms start with.
+pub(super) struct KnownSecrets {
+    forms: AhoCorasick,
+    stride: usize,
+    fours: Vec<u64>,
+}
+
+const FILTER_BITS: u32 = 18;
 
 /// Whether a password is so short or common that masking it everywhere would shred ordinary results, and by the
 /// holes give it away. Such a one is masked only where it stands as a password.
@@ -34,31 +41,35 @@ pub fn is_weak_secret(secret: &str) -> bool {
 
 impl KnownSecrets {
     pub fn new(secrets: &[SecretString]) -> Result<Self, BuildError> {
-        let forms: BTreeSet<_> = secrets.iter().flat_map(|secret| forms(secret.expose_secret())).collect();
-        if forms.is_empty() {
-            return Ok(Self(None));
+        let strong = secrets.iter().map(ExposeSecret::expose_secret).filter(|secret| !is_weak_secret(secret));
+        let forms: BTreeSet<_> = strong.flat_map(forms).collect();
+        let stride = forms.iter().map(|form| form.len() - 3).min().unwrap_or(usize::MAX).min(16);
+        let mut fours = vec![0; 1 << (FILTER_BITS - 6)];
+        for four in forms.iter().flat_map(|form| form.as_bytes().array_windows().take(stride)) {
+            fours[place(four) / 64] |= 1 << (place(four) % 64);
         }
-        AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(forms).map(Some).map(Self)
+        let mut builder = AhoCorasick::builder();
+        builder.match_kind(MatchKind::LeftmostLongest).start_kind(StartKind::Anchored);
+        Ok(Self { forms: builder.kind(Some(AhoCorasickKind::ContiguousNFA)).build(forms)?, stride, fours })
     }
 
-    /// In order. Secrets that overlap make one span, so that no end of either is left showing.
-    pub fn find(&self, text: &str) -> Vec<Range<usize>> {
-        let (mut spans, mut from) = (Vec::<Range<usize>>::new(), 0);
-        while let Some(found) = self.0.as_ref().and_then(|all| all.find(Input::new(text).range(from..))) {
-            match spans.last_mut() {
-                Some(last) if found.start() < last.end => last.end = last.end.max(found.end()),
-                _ => spans.push(found.range()),
+    pub fn find(&self, text: &[u8], spans: &mut Vec<Span>) {
+        for (at, four) in text.array_windows().enumerate().step_by(self.stride) {
+            if self.fours[place(four) / 64] >> (place(four) % 64) & 1 == 1 {
+                let starts = (at + 1).saturating_sub(self.stride)..=at;
+                let found =
+                    starts.filter_map(|at| self.forms.find(Input::new(text).range(at..).anchored(Anchored::Yes)));
+                spans.extend(found.map(|found| Span { range: found.range(), kind: Kind::Secret }));
             }
-            from = found.start() + 1;
         }
-        spans
     }
 }
 
+fn place(four: &[u8; 4]) -> usize {
+    (u32::from_le_bytes(*four).wrapping_mul(0x9e37_79b1) >> (32 - FILTER_BITS)) as usize
+}
+
 fn forms(secret: &str) -> Vec<String> {
-    if is_weak_secret(secret) {
-        return vec![format!(":{secret}@"), format!("password={secret}")];
-    }
     let json = serde_json::Value::from(secret).to_string();
     let json = &json[1..json.len() - 1];
     let mut forms = vec![
@@ -67,6 +78,8 @@ fn forms(secret: &str) -> Vec<String> {
         secret.replace('"', "\"\""),
         json.to_owned(),
         json.replace('/', "\\/"),
+        // JSON inside a JSON string.
+        json.replace('\\', "\\\\").replace('"', "\\\""),
         escape_json(json, |c| !c.is_ascii()),
         // As Go writes it.
         escape_json(json, |c| "<>&".contains(c)),

@@ -6,7 +6,7 @@ use gaterook_api::{Failure, FailureKind, Home, TokenView, read_secret_file, writ
 use gaterook_config::Name;
 use parking_lot::{Condvar, Mutex};
 use rmcp::model::{ErrorCode, RequestId};
-use secrecy::ExposeSecret;
+use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 use std::collections::HashMap;
 use std::io::{self, BufRead, BufReader, Write};
@@ -39,8 +39,13 @@ enum Asked {
 
 impl Link {
     /// Also says whether the tools differ from those that were remembered.
-    pub fn open(home: &Home, client: &Name, opening: Option<&[u8]>) -> Result<(Self, bool), Failure> {
-        let (mut reader, tools_changed) = session(home, client)?;
+    pub fn open(
+        home: &Home,
+        client: &Name,
+        grant: &mut Option<SecretString>,
+        opening: Option<&[u8]>,
+    ) -> Result<(Self, bool), Failure> {
+        let (mut reader, tools_changed) = session(home, client, grant)?;
         let mut prepare = || {
             let mut stream = reader.get_ref().try_clone()?;
             if let Some(opening) = opening {
@@ -112,19 +117,23 @@ impl Owed {
 }
 
 pub fn remember_tools(home: &Home, client: &Name) -> Result<(), Failure> {
-    session(home, client).map(drop)
+    session(home, client, &mut None).map(drop)
 }
 
 /// Trades the client's grant for a short-lived token.
 pub fn token(home: &Home, client: &Name) -> Result<TokenView, Failure> {
-    match greet(home, client, Wants::Token, TOKEN_WAIT)? {
+    match greet(home, client, &mut None, Wants::Token, TOKEN_WAIT)? {
         (_, Welcome::Token(token)) => Ok(token),
         (_, other) => Err(refusal(other)),
     }
 }
 
-fn session(home: &Home, client: &Name) -> Result<(BufReader<UnixStream>, bool), Failure> {
-    match greet(home, client, Wants::Session, HELLO_WAIT)? {
+fn session(
+    home: &Home,
+    client: &Name,
+    grant: &mut Option<SecretString>,
+) -> Result<(BufReader<UnixStream>, bool), Failure> {
+    match greet(home, client, grant, Wants::Session, HELLO_WAIT)? {
         (reader, Welcome::Session { tools }) => Ok((reader, save_tools(home, client, &tools))),
         (_, other) => Err(refusal(other)),
     }
@@ -137,16 +146,19 @@ fn refusal(welcome: Welcome) -> Failure {
     }
 }
 
+/// Reads the client's grant into `held`, unless that has one.
 fn greet(
     home: &Home,
     client: &Name,
+    held: &mut Option<SecretString>,
     wants: Wants,
     wait: Duration,
 ) -> Result<(BufReader<UnixStream>, Welcome), Failure> {
     let mut stream = UnixStream::connect(home.agent_socket()).map_err(|cause| home.unreachable(&cause))?;
-    let grant = read_secret_file(&home.grant(client)).map_err(|failure| {
+    let grant = held.take().map_or_else(|| read_secret_file(&home.grant(client)), Ok).map_err(|failure| {
         FailureKind::Refused.because(format!("client `{client}` has no grant ({failure}); see `gaterook client add`"))
     })?;
+    let grant = held.insert(grant);
     let exchange = || {
         stream.set_read_timeout(Some(wait))?;
         stream.write_all(format!("{}\n", json!(Hello { grant: grant.expose_secret().into(), wants })).as_bytes())?;

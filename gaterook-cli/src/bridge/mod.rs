@@ -24,12 +24,14 @@ struct Bridge {
     home: Home,
     client: Name,
     link: Option<Link>,
+    /// Kept, so that a revoked session does not come back as a later client of the same name.
+    grant: Option<secrecy::SecretString>,
     /// The app's `initialize`, to be said again to a new daemon.
     opening: Option<Vec<u8>>,
 }
 
 pub fn run(home: Home, client: Name) -> Done {
-    let mut bridge = Bridge { home, client, link: None, opening: None };
+    let mut bridge = Bridge { home, client, link: None, grant: None, opening: None };
     let (mut input, mut line) = (std::io::stdin().lock(), Vec::new());
     loop {
         line.clear();
@@ -70,7 +72,7 @@ impl Bridge {
 
     fn reconnect(&mut self) -> Result<&Link, Failure> {
         self.link = None;
-        let (link, tools_changed) = Link::open(&self.home, &self.client, self.opening.as_deref())?;
+        let (link, tools_changed) = Link::open(&self.home, &self.client, &mut self.grant, self.opening.as_deref())?;
         if tools_changed && self.opening.is_some() {
             send(b"{\"jsonrpc\":\"2.0\",\"method\":\"notifications/tools/list_changed\"}\n");
         }

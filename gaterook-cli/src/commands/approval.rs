@@ -3,12 +3,14 @@ use crate::terminal::{self, table};
 use crate::{Done, show};
 use gaterook_api::audit::Event;
 use gaterook_api::routes::{Approve, Deny, ListRequests, ShowRequest};
-use gaterook_api::{CallId, Failure, FailureKind, RequestView, State, Verdict};
+use gaterook_api::{Allowance, CallId, Failure, FailureKind, RequestView, State, Verdict};
+use gaterook_config::Period;
 use std::collections::HashSet;
+use std::time::Duration;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// List the requests that wait
+    /// List the requests that wait or are running
     List {
         /// Also those decided in the last hour
         #[arg(long)]
@@ -26,6 +28,12 @@ pub enum Command {
         /// Refuse unless the request has this digest, as `show` printed it
         #[arg(long)]
         digest: Option<String>,
+        /// Let this one action change up to this many rows, whatever the policy says
+        #[arg(long, value_name = "ROWS")]
+        max_rows_changed: Option<u32>,
+        /// Let this one action run for this long, whatever the policy says
+        #[arg(long, value_name = "TIME")]
+        write_timeout: Option<Period>,
     },
     /// Refuse a request. This needs no passphrase
     Deny {
@@ -47,14 +55,14 @@ impl Command {
                 table(heading, requests.iter().map(row), "Nothing waits.")
             }),
             Self::Show { id } => context.print(&context.call(&ShowRequest { id })?, show::request),
-            Self::Approve { id, digest } => {
+            Self::Approve { id, digest, max_rows_changed, write_timeout } => {
                 let request = context.call(&ShowRequest { id })?;
                 if request.state != State::Pending {
                     return Err(request.not_waiting());
                 }
                 terminal::remark(show::request(&request));
                 context.confirm(&question(&request))?;
-                approve(context, id, digest.unwrap_or(request.digest))
+                approve(context, id, digest.unwrap_or(request.digest), Allowance { write_timeout, max_rows_changed })
             }
             Self::Deny { id, reason } => deny(context, id, reason),
             Self::Watch => watch(context),
@@ -62,8 +70,16 @@ impl Command {
     }
 }
 
-pub fn approve(context: &Context, id: CallId, digest: String) -> Done {
-    let request = context.call(&Approve { id, digest })?;
+pub fn approve(context: &Context, id: CallId, digest: String, allow: Allowance) -> Done {
+    let (admin, approval) = (context.operator()?, Approve { id, digest, allow });
+    let request = context.runtime.block_on(async {
+        let mut running = std::pin::pin!(admin.call(&approval));
+        if let Ok(done) = tokio::time::timeout(Duration::from_secs(2), &mut running).await {
+            return done;
+        }
+        terminal::remark("It is running, and goes on if you press Ctrl-C. `gaterook stop-calls` rolls it back.");
+        running.await
+    })?;
     context.print(&request, show::outcome)?;
     match request.state {
         State::Completed => Ok(()),
@@ -79,9 +95,15 @@ fn deny(context: &Context, id: CallId, reason: Option<String>) -> Done {
 /// Asks at the terminal about a request that has just been shown.
 pub fn review(context: &Context, request: &RequestView) -> Result<Done, Failure> {
     loop {
-        let answer = terminal::ask(&format!("{} [a]pprove, [d]eny, [s]kip: ", question(request)))?;
+        // A question that has lapsed must not stand in the way of the next one.
+        let lapsed = || context.call(&ShowRequest { id: request.id }).ok().filter(|now| now.state != State::Pending);
+        let asked = format!("{} [a]pprove, [d]eny, [s]kip: ", question(request));
+        let answer = match terminal::ask_unless(&asked, lapsed)? {
+            Ok(answer) => answer,
+            Err(now) => return Ok(Err(now.not_waiting())),
+        };
         return Ok(match answer.unwrap_or_else(|| "s".into()).to_lowercase().as_str() {
-            "a" | "approve" | "y" | "yes" => approve(context, request.id, request.digest.clone()),
+            "a" | "approve" | "y" | "yes" => approve(context, request.id, request.digest.clone(), Allowance::default()),
             "d" | "deny" | "n" | "no" => {
                 let reason = terminal::ask("What should the agent be told? (optional) ")?;
                 deny(context, request.id, reason.filter(|reason| !reason.is_empty()))
@@ -92,28 +114,46 @@ pub fn review(context: &Context, request: &RequestView) -> Result<Done, Failure>
     }
 }
 
+/// Once it has begun, it outlasts a restart of the daemon.
 fn watch(context: &Context) -> Done {
-    let (admin, mut seen) = (context.operator()?, HashSet::new());
+    let (mut seen, mut last_trouble) = (HashSet::new(), None);
+    context.call(&ListRequests { all: false })?;
     loop {
-        // Listening starts before the list is read, so nothing falls between them.
-        let mut events = context.runtime.block_on(admin.events())?;
-        let waiting = context.call(&ListRequests { all: false })?;
-        seen.retain(|id| waiting.iter().any(|request| request.id == *id));
-        if let Some(request) = waiting.iter().find(|request| seen.insert(request.id)) {
-            context.print(request, |request| format!("\n{}", show::request(request)))?;
-            if !context.options.json {
-                review(context, request)?.unwrap_or_else(terminal::remark);
+        match watch_once(context, &mut seen) {
+            Err(failure) if matches!(failure.kind, FailureKind::NotRunning | FailureKind::Locked) => {
+                if last_trouble.replace(failure.kind) != Some(failure.kind) {
+                    terminal::remark(format_args!("Still watching, but {failure}."));
+                }
+                std::thread::sleep(Duration::from_millis(500));
             }
-            continue;
-        }
-        terminal::remark("Waiting for requests. Ctrl-C stops.");
-        // If the stream ends, the next round learns whether the daemon has.
-        while let Ok(record) = context.runtime.block_on(events.next()) {
-            if matches!(record.event, Event::Call(call) if call.decision == Verdict::Review) {
-                break;
-            }
+            other => last_trouble = other.map(|()| None)?,
         }
     }
+}
+
+/// Deals with one request, or waits until there may be one.
+fn watch_once(context: &Context, seen: &mut HashSet<CallId>) -> Done {
+    // Listening starts before the list is read, so nothing falls between them.
+    let mut events = context.runtime.block_on(context.operator()?.events())?;
+    let mut waiting = context.call(&ListRequests { all: false })?;
+    waiting.retain(|request| request.state == State::Pending);
+    seen.retain(|id| waiting.iter().any(|request| request.id == *id));
+    if let Some(request) = waiting.iter().find(|request| seen.insert(request.id)) {
+        let request = &context.call(&ShowRequest { id: request.id })?;
+        context.print(request, |request| format!("\n{}", show::request(request)))?;
+        if !context.options.json && request.state == State::Pending {
+            review(context, request)?.unwrap_or_else(terminal::remark);
+        }
+        return Ok(());
+    }
+    terminal::remark("Waiting for requests. Ctrl-C stops.");
+    // If the stream ends, the next round learns whether the daemon has.
+    while let Ok(record) = context.runtime.block_on(events.next()) {
+        if matches!(record.event, Event::Call(call) if call.decision == Verdict::Review) {
+            break;
+        }
+    }
+    Ok(())
 }
 
 fn question(request: &RequestView) -> String {

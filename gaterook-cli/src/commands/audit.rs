@@ -1,18 +1,41 @@
+use super::export;
 use crate::context::Context;
 use crate::{Done, gaterookd, show, terminal};
-use gaterook_api::audit::Verification;
+use gaterook_api::audit::{Event, Record, Verification};
 use gaterook_api::routes::{Acknowledge, AuditKey, ListAudit, ShowAudit, VerifyAudit};
-use gaterook_api::{Failure, FailureKind};
+use gaterook_api::search::{Cursor, Filter};
+use gaterook_api::{Failure, FailureKind, TraceId, Verdict};
+use gaterook_config::{Name, Period};
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::TimeZone;
+use std::collections::HashSet;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List the latest records, oldest first
     List {
-        #[arg(long, default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..=10_000))]
-        limit: u32,
-        /// Only records before this number
-        #[arg(long, value_name = "NUMBER")]
-        before: Option<u64>,
+        #[command(flatten)]
+        search: Search,
+        #[command(flatten)]
+        page: Page,
+        /// Go on printing records as they are written; with --json, one a line
+        #[arg(long, short, conflicts_with_all = ["before", "until"])]
+        follow: bool,
+    },
+    /// Show the changes of set-up, each with what it was before and after
+    History {
+        #[command(flatten)]
+        times: Times,
+        #[command(flatten)]
+        page: Page,
+    },
+    /// Print every matching record
+    Export {
+        #[command(flatten)]
+        search: Search,
+        #[arg(long, value_enum, default_value = "jsonl")]
+        format: Format,
     },
     /// Show one call's whole story
     Show {
@@ -25,14 +48,78 @@ pub enum Command {
     Acknowledge,
 }
 
+#[derive(clap::Args)]
+pub struct Search {
+    #[arg(long, value_name = "NAME")]
+    client: Option<Name>,
+    #[arg(long, value_name = "NAME")]
+    endpoint: Option<Name>,
+    #[arg(long, value_name = "NAME")]
+    connection: Option<Name>,
+    #[arg(long, value_name = "NAME")]
+    tool: Option<Name>,
+    /// run, review or refuse
+    #[arg(long)]
+    decision: Option<Verdict>,
+    /// A trace id, or a whole W3C traceparent
+    #[arg(long, value_name = "ID")]
+    trace: Option<TraceId>,
+    #[command(flatten)]
+    times: Times,
+}
+
+#[derive(clap::Args)]
+pub struct Times {
+    /// How long ago, as in 2h; or a time, local unless it has an offset, as in "2027-01-04 09:30"
+    #[arg(long, value_parser = moment, value_name = "TIME")]
+    since: Option<Timestamp>,
+    #[arg(long, value_parser = moment, value_name = "TIME")]
+    until: Option<Timestamp>,
+}
+
+#[derive(clap::Args)]
+pub struct Page {
+    /// How many records, or with a filter how many calls
+    #[arg(long, default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..=10_000))]
+    limit: u32,
+    /// Only records before this number
+    #[arg(long, value_name = "NUMBER")]
+    before: Option<u64>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    Jsonl,
+    Csv,
+}
+
+impl Search {
+    pub fn filter(self) -> Filter {
+        let Self { client, endpoint, connection, tool, decision, trace, times: Times { since, until } } = self;
+        let tool = tool.map(|tool| tool.to_string());
+        Filter { client, endpoint, connection, tool, decision, trace, setup: false, since, until }
+    }
+}
+
+impl Page {
+    fn of(&self, context: &Context, filter: Filter) -> Result<Vec<Record>, Failure> {
+        let from = self.before.map_or(Cursor::Latest, Cursor::Before);
+        Ok(context.call(&ListAudit { filter, from, limit: self.limit })?.records)
+    }
+}
+
 impl Command {
     pub fn run(self, context: &Context) -> Done {
         match self {
-            Self::List { limit, before } => {
-                let mut records = context.call(&ListAudit { limit, before })?;
-                records.reverse();
-                context.print(&records, |records| show::records(records))
+            Self::List { search, page, follow: true } => follow(context, &search.filter(), &page),
+            Self::List { search, page, .. } => {
+                context.print(&page.of(context, search.filter())?, |records| show::records(records))
             }
+            Self::History { times: Times { since, until }, page } => {
+                let changes = page.of(context, Filter { setup: true, since, until, ..Filter::default() })?;
+                context.print(changes.as_slice(), show::story)
+            }
+            Self::Export { search, format } => export(context, search.filter(), format),
             Self::Show { id } => context.print(context.call(&ShowAudit { of: id })?.as_slice(), show::story),
             Self::Verify => match context.call(&VerifyAudit {}) {
                 Err(Failure { kind: FailureKind::NotRunning | FailureKind::Locked, .. })
@@ -63,4 +150,57 @@ fn report(context: &Context, verification: &Verification) -> Done {
         true => Ok(()),
         false => Err(FailureKind::Failed.because("calls are refused until `gaterook audit acknowledge`")),
     }
+}
+
+fn follow(context: &Context, filter: &Filter, page: &Page) -> Done {
+    // Listening starts before the page is read, so nothing falls between them.
+    let mut events = context.runtime.block_on(context.operator()?.events())?;
+    let earlier = page.of(context, filter.clone())?;
+    let shown = earlier.last().map_or(0, |record| record.seq);
+    let mut calls = HashSet::new();
+    let mut print = |record: &Record| {
+        let wanted =
+            !filter.is_selective() || filter.selects(&record.event) || record.id.is_some_and(|id| calls.contains(&id));
+        match &record.event {
+            _ if !wanted => return Ok(()),
+            Event::Call(call) if call.decision != Verdict::Refuse && filter.is_selective() => calls.extend(record.id),
+            Event::Result(_) => _ = record.id.map(|id| calls.remove(&id)),
+            _ => {}
+        }
+        context.print(record, |record| show::record_row(record).join("  "))
+    };
+    earlier.iter().try_for_each(&mut print)?;
+    loop {
+        let record = context.runtime.block_on(events.next())?;
+        if record.seq > shown {
+            print(&record)?;
+        }
+    }
+}
+
+fn export(context: &Context, mut filter: Filter, format: Format) -> Done {
+    // An audit that is being written has no end.
+    filter.until.get_or_insert_with(Timestamp::now);
+    let mut heading = (format == Format::Csv).then(export::heading);
+    let mut next = Some(Cursor::After(0));
+    while let Some(from) = next {
+        let page = context.call(&ListAudit { filter: filter.clone(), from, limit: 2000 })?;
+        heading.take().inspect(|heading| terminal::write_out(format!("{heading}\n").as_bytes()));
+        terminal::write_out(&match format {
+            Format::Jsonl => {
+                page.records.iter().flat_map(|record| (terminal::json(record) + "\n").into_bytes()).collect()
+            }
+            Format::Csv => export::rows(&page.records).map_err(|cause| FailureKind::Failed.because(cause))?,
+        });
+        next = page.next;
+    }
+    Ok(())
+}
+
+fn moment(text: &str) -> Result<Timestamp, &'static str> {
+    let ago = text.parse().ok().map(|period: Period| Timestamp::now() - period.get());
+    let local = || TimeZone::system().to_timestamp(text.parse::<DateTime>().ok()?).ok();
+    ago.or_else(|| text.parse().ok())
+        .or_else(local)
+        .ok_or("expected how long ago, as in 30m or 7d; or a time, as in 2027-01-04T09:30")
 }

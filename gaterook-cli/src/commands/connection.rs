@@ -4,7 +4,7 @@ use crate::terminal::{self, table};
 use crate::{Done, failed, show};
 use gaterook_api::routes::{ShowSetup, TestConnection};
 use gaterook_api::{Failure, FailureKind, Pausable, SetupView, read_secret_file};
-use gaterook_config::{Address, Connection, Env, Name, Password};
+use gaterook_config::{Address, Connection, Env, Name, Password, Path as Rule};
 use serde_json::{Value, json};
 use std::io::{BufRead, Read};
 use std::path::{Path, PathBuf};
@@ -58,6 +58,18 @@ pub struct Settings {
     /// Tighten a limit, as in max_rows=50; KEY= unsets it
     #[arg(long, value_name = "KEY=VALUE")]
     limit: Vec<String>,
+    /// Put only these tables in scope, as in orders or public.*
+    #[arg(long, value_delimiter = ',', value_name = "TABLE")]
+    allow: Vec<Rule>,
+    /// Put a table out of scope
+    #[arg(long, value_delimiter = ',', value_name = "TABLE")]
+    deny: Vec<Rule>,
+    /// Show a field only as a tag, as in customers.birth_date
+    #[arg(long, value_delimiter = ',', value_name = "FIELD")]
+    mask: Vec<Rule>,
+    /// Take back an --allow, --deny or --mask
+    #[arg(long, value_delimiter = ',', value_name = "RULE")]
+    drop_rule: Vec<Rule>,
 }
 
 impl Command {
@@ -132,7 +144,8 @@ fn edit(context: &Context, name: &Name, url: Option<String>, ask: bool, settings
         let env = if moves { settings.env_for(&connection.url)? } else { settings.env };
         connection.env = env.unwrap_or(connection.env);
         settings.apply_to(connection)?;
-        if connection.password.is_none() && (ask || (moves && earlier.password.is_some())) {
+        let is_rebound = connection.destination() != earlier.destination();
+        if connection.password.is_none() && (ask || (is_rebound && earlier.password.is_some())) {
             connection.password = ask_password(connection)?;
             if ask && connection.password.is_none() {
                 return Err(FailureKind::Usage.because("there is no terminal to ask on; pass --password-file"));
@@ -158,6 +171,15 @@ impl Settings {
     fn apply_to(&self, connection: &mut Connection) -> Done {
         connection.password = self.password_file.as_deref().map(read_secret_file).transpose()?.map(Password::Given);
         connection.settle(Path::new(""))?;
+        let Connection { allow, deny, mask, .. } = connection;
+        for rule in &self.drop_rule {
+            if !(allow.remove(rule) | deny.remove(rule) | mask.remove(rule)) {
+                return Err(FailureKind::NotFound.because(format!("there is no rule `{rule}`")));
+            }
+        }
+        for (rules, more) in [(allow, &self.allow), (deny, &self.deny), (mask, &self.mask)] {
+            rules.extend(more.iter().cloned());
+        }
         set_limits(&mut connection.limits, &self.limit)
     }
 }
@@ -201,6 +223,14 @@ fn describe(setup: &SetupView, name: &Name, connection: &Connection) -> String {
         format!("  {:<20}{}", "password", if connection.password.is_some() { "in the vault" } else { "none" }),
         format!("  {:<20}{}", "endpoints", show::list(endpoints.map(|(name, _)| name))),
     ];
+    lines.extend(connection.ca.as_ref().map(|_| format!("  {:<20}{}", "ca", "its own, in place of the system's")));
+    let rules = [("allow", &connection.allow), ("deny", &connection.deny), ("mask", &connection.mask)];
+    lines.extend(
+        rules
+            .iter()
+            .filter(|(_, rules)| !rules.is_empty())
+            .map(|(key, rules)| format!("  {key:<20}{}", show::list(*rules))),
+    );
     lines.extend(limits.into_iter().map(|(key, value)| format!("  {key:<20}{value}")));
     lines.join("\n")
 }

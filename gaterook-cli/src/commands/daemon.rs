@@ -47,10 +47,11 @@ pub fn status(context: &Context) -> Done {
 
 impl Unlock {
     pub fn run(self, context: &Context) -> Done {
+        context.call(&Status {})?;
         if !self.recover && self.recovery_file.is_none() {
+            context.passphrase()?;
             return context.print(&context.call(&routes::Unlock {})?, describe);
         }
-        context.call(&Status {})?;
         let code = match &self.recovery_file {
             Some(file) => read_secret_file(file)?,
             None => terminal::ask_secret("Recovery code: ")?
@@ -89,6 +90,9 @@ fn describe(status: &StatusView) -> String {
             [(activity.connections, "connection"), (activity.endpoints, "endpoint"), (activity.clients, "client")];
         text += &format!("\n  Set-up   {}", set_up.map(|(number, noun)| count(number, noun)).join(", "));
         text += &format!("\n  Waiting  {}", count(activity.pending, "request"));
+        if !activity.paused.is_empty() {
+            text += &format!("\n  Paused   {}", crate::show::list(&activity.paused));
+        }
     }
     text
 }

@@ -2,9 +2,9 @@ use super::{find, must_be_new, pause, resume, set_limits, state};
 use crate::context::{Context, Review};
 use crate::terminal::table;
 use crate::{Done, show};
-use gaterook_api::routes::ShowSetup;
-use gaterook_api::{Pausable, SetupView};
-use gaterook_config::{Config, Endpoint, Env, Mode, Name, ToolRef};
+use gaterook_api::routes::{Bypass, ShowSetup};
+use gaterook_api::{FailureKind, Pausable, SetupView};
+use gaterook_config::{Config, Endpoint, Env, Mode, Name, Period, ToolRef};
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
 
@@ -66,6 +66,9 @@ pub enum ModeCommand {
         tool: ToolRef,
         /// off, read-only, approval or bypass
         mode: Mode,
+        /// With bypass, on dev or stage: return to the present mode after this long, from 1m to 24h
+        #[arg(long = "for", value_name = "TIME")]
+        period: Option<Period>,
     },
 }
 
@@ -119,11 +122,20 @@ impl Command {
 
 impl ModeCommand {
     pub fn run(self, context: &Context) -> Done {
-        let Self::Set { endpoint, tool, mode } = self;
-        context.print_changes(&context.edit(Review::None, |config| {
-            find("endpoint", &mut config.endpoints, &endpoint)?.modes.insert(tool, mode);
-            Ok(())
-        })?)
+        let Self::Set { endpoint, tool, mode, period } = self;
+        if period.is_some() && mode != Mode::Bypass {
+            return Err(FailureKind::Usage.because("--for goes only with bypass"));
+        }
+        // A mode that is set for good also ends any temporary bypass.
+        let mut view = context.call(&Bypass { endpoint: endpoint.clone(), tool: tool.clone(), period })?;
+        if period.is_none() {
+            let set = context.edit(Review::None, |config| {
+                find("endpoint", &mut config.endpoints, &endpoint)?.modes.insert(tool, mode);
+                Ok(())
+            });
+            view.changes.extend(set?.changes);
+        }
+        context.print_changes(&view)
     }
 }
 
@@ -154,7 +166,7 @@ fn describe(setup: &SetupView, name: &Name, endpoint: &Endpoint) -> String {
         let (rows, calls) = (limits.max_rows.to_string(), limits.calls_per_minute.to_string());
         [
             tool.to_string(),
-            view.mode.to_string(),
+            view.until.map_or(view.mode.to_string(), |end| format!("{}, ends {}", view.mode, show::until(end))),
             rows,
             calls,
             limits.timeout.to_string(),

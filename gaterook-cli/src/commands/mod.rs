@@ -7,6 +7,9 @@ pub mod config;
 pub mod connection;
 pub mod daemon;
 pub mod endpoint;
+mod export;
+pub mod insights;
+pub mod playground;
 
 use crate::Done;
 use crate::context::Context;
@@ -31,16 +34,22 @@ fn set_limits(limits: &mut Overrides, settings: &[String]) -> Done {
     settings.iter().try_for_each(|setting| limits.set(setting)).map_err(|e| FailureKind::Usage.because(e.at("--limit")))
 }
 
-fn pause(context: &Context, what: Pausable) -> Done {
+pub fn pause(context: &Context, what: Pausable) -> Done {
     context.call(&Pause { what: what.clone() })?;
     context.done(format_args!("Paused {what}."))
 }
 
-fn resume(context: &Context, what: Pausable) -> Done {
+pub fn resume(context: &Context, what: Pausable) -> Done {
     context.call(&Resume { what: what.clone() })?;
     context.done(format_args!("Resumed {what}."))
 }
 
 fn state(setup: &SetupView, what: Pausable) -> &'static str {
-    if setup.paused.contains(&what) { "paused" } else { "active" }
+    if setup.paused.contains(&what) {
+        "paused"
+    } else if setup.paused.contains(&Pausable::Everything) {
+        "stopped"
+    } else {
+        "active"
+    }
 }

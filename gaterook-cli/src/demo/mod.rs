@@ -9,6 +9,7 @@ use crate::terminal::{self, print};
 use crate::{Done, show};
 use agent::Agent;
 use gaterook_api::routes::{ListAudit, ShowRequest, VerifyAudit};
+use gaterook_api::search::{Cursor, Filter};
 use gaterook_api::{FailureKind, State};
 use serde_json::json;
 use stage::Stage;
@@ -48,7 +49,7 @@ pub fn run(outer: &Context) -> Done {
     print(show::request(&request));
     match interactive {
         true => approval::review(context, &request)?.unwrap_or_else(terminal::remark),
-        false => approval::approve(context, id, request.digest)?,
+        false => approval::approve(context, id, request.digest, Default::default())?,
     }
 
     heading("4. The agent learns the outcome, and checks.");
@@ -60,7 +61,13 @@ pub fn run(outer: &Context) -> Done {
     agent.call("sql_query", json!({"sql": ORDER}))?;
 
     heading("5. All of it is on record.");
-    print(show::records(context.call(&ListAudit { limit: 50, before: None })?.iter().rev().filter(|r| r.id.is_some())));
+    print(show::records(
+        context
+            .call(&ListAudit { filter: Filter::default(), from: Cursor::Latest, limit: 50 })?
+            .records
+            .iter()
+            .filter(|r| r.id.is_some()),
+    ));
     let verification = context.call(&VerifyAudit {})?;
     print(format_args!("\n{}", show::verification(&verification)));
     if !verification.ok {

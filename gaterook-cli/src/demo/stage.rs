@@ -18,7 +18,7 @@ pub struct Stage {
     /// What an AI app would have in its settings.
     pub app_settings: Value,
     daemon: Child,
-    _directory: TempDir,
+    directory: TempDir,
 }
 
 impl Stage {
@@ -32,7 +32,8 @@ impl Stage {
         let mut daemon = gaterookd::command(home)?;
         daemon.args(["--listen", "127.0.0.1:0"]).env("GATEROOK_LOG", "error").stdout(Stdio::null());
         let daemon = gaterookd::spawn(&mut daemon, Some(passphrase))?;
-        let mut stage = Self { context, app_settings: Value::Null, daemon, _directory: directory };
+        let mut stage = Self { context, app_settings: Value::Null, daemon, directory };
+        stage.clear_on_interrupt()?;
         stage.await_daemon()?;
 
         let (connection, endpoint): (Name, Name) = ("shop".parse()?, "on-call".parse()?);
@@ -47,6 +48,19 @@ impl Stage {
         stage.context.apply(config, false, None, Review::None)?;
         stage.app_settings = client::add(&stage.context, AddClient { name: "script".parse()?, endpoint, ttl: None })?;
         Ok(stage)
+    }
+
+    /// Ctrl-C reaches the daemon too, but would run no destructor here.
+    fn clear_on_interrupt(&self) -> Result<(), Failure> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().map_err(failed("start"))?;
+        let directory = self.directory.path().to_owned();
+        std::thread::spawn(move || {
+            if runtime.block_on(tokio::signal::ctrl_c()).is_ok() {
+                let _ = std::fs::remove_dir_all(directory);
+                std::process::exit(130);
+            }
+        });
+        Ok(())
     }
 
     fn await_daemon(&mut self) -> Result<(), Failure> {

@@ -16,6 +16,7 @@ use gaterook_api::routes::{self, Access};
 use gaterook_api::{Failure, FailureKind, PASSPHRASE_HEADER};
 use std::sync::Arc;
 use tokio::net::UnixListener;
+use tokio_util::sync::CancellationToken;
 
 /// The uid at the other end, if it is the daemon's own.
 #[derive(Clone)]
@@ -32,6 +33,8 @@ impl Connected<IncomingStream<'_, UnixListener>> for Peer {
 pub struct Caller {
     pub daemon: Arc<Daemon>,
     pub actor: Actor,
+    /// Cancelled when it hangs up.
+    pub gone: CancellationToken,
     keys: Option<Arc<Keys>>,
 }
 
@@ -55,6 +58,7 @@ pub async fn guard(
     let access = declared.map_or(Access::Operator, |(_, access)| *access);
     match admit(daemon, peer, access, request.headers_mut().remove(PASSPHRASE_HEADER)).await {
         Ok(caller) => {
+            let _on_hanging_up = caller.gone.clone().drop_guard();
             request.extensions_mut().insert(caller);
             next.run(request).await
         }
@@ -69,9 +73,10 @@ async fn admit(
     header: Option<HeaderValue>,
 ) -> Result<Caller, Failure> {
     let uid = peer.0.ok_or_else(|| FailureKind::Refused.because("the daemon runs as another user"))?;
+    let gone = CancellationToken::new();
     let Some(header) = header else {
         return match access {
-            Access::Open => Ok(Caller { daemon, actor: Actor::Local { uid }, keys: None }),
+            Access::Open => Ok(Caller { daemon, actor: Actor::Local { uid }, gone, keys: None }),
             Access::Operator | Access::Recovery => Err(needs_passphrase()),
         };
     };
@@ -79,7 +84,7 @@ async fn admit(
     let secret = BASE64.decode(header.as_bytes()).ok().and_then(|bytes| String::from_utf8(bytes).ok());
     let keys = daemon.doorman.admit(kind, secret.unwrap_or_default().into()).await;
     daemon.record_wrong_guesses();
-    Ok(Caller { daemon, actor: Actor::Operator { uid }, keys: Some(keys?) })
+    Ok(Caller { daemon, actor: Actor::Operator { uid }, gone, keys: Some(keys?) })
 }
 
 fn needs_passphrase() -> Failure {

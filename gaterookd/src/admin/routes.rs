@@ -1,7 +1,7 @@
 //! What each route does.
 
 use super::{Api, Caller, refusal};
-use crate::audit::query;
+use crate::audit::{insights, query};
 use crate::blocking;
 use crate::vault::{Slot, SlotKind};
 use axum::Extension;
@@ -9,7 +9,7 @@ use axum::body::Body;
 use axum::response::Response;
 use gaterook_api::audit::{Event, Happening, Record};
 use gaterook_api::routes::*;
-use gaterook_api::{Failure, FailureKind, State, StatusView, check_new_passphrase};
+use gaterook_api::{Failure, FailureKind, RequestView, State, StatusView, check_new_passphrase};
 use gaterook_core::Selection;
 use std::convert::Infallible;
 use std::time::Duration;
@@ -32,21 +32,26 @@ pub fn all(api: Api) -> Api {
         .on(async |caller: Caller, IssueToken { name, ttl }| {
             caller.unlocked()?.setup.issue_token(&name, ttl, &caller.daemon.mcp_url).await
         })
-        .on(async |caller: Caller, ListRequests { all }| {
-            let selection = if all { Selection::Latest(200) } else { Selection::InState(State::Pending) };
-            Ok(caller.unlocked()?.gateway.requests(selection).await?)
-        })
-        .on(async |caller: Caller, ShowRequest { id }| caller.unlocked()?.gateway.show(id).await)
-        .on(async |caller: Caller, Approve { id, digest }| {
-            caller.unlocked()?.gateway.approve(id, &digest, caller.actor).await
+        .on(list_requests)
+        .on(show_request)
+        .on(async |caller: Caller, Approve { id, digest, allow }| {
+            caller.unlocked()?.gateway.approve(id, &digest, allow, caller.actor).await
         })
         .on(async |caller: Caller, Deny { id, reason }| {
             caller.unlocked()?.gateway.deny(id, reason.as_deref(), caller.actor).await
         })
-        .on(async |caller: Caller, page: ListAudit| {
-            caller.unlocked()?.audit.read(move |sql| query::list(sql, &page)).await
+        .on(async |caller: Caller, ListAudit { filter, from, limit }| {
+            caller.unlocked()?.audit.read(move |sql| query::list(sql, &filter, from, limit)).await
         })
         .on(show_audit)
+        .on(async |caller: Caller, ShowInsights { filter }| {
+            caller.unlocked()?.audit.read(move |sql| insights(sql, &filter)).await
+        })
+        .on(async |caller: Caller, bypass: Bypass| caller.unlocked()?.setup.bypass(bypass).await)
+        .on(async |caller: Caller, Explain { call }| {
+            caller.unlocked()?.gateway.explain(call, caller.gone.clone()).await
+        })
+        .on(async |caller: Caller, Play { call }| caller.unlocked()?.gateway.play(call, caller.gone.clone()).await)
         .on(async |caller: Caller, VerifyAudit {}| caller.unlocked()?.verify().await)
         .on(async |caller: Caller, Acknowledge { findings }| caller.unlocked()?.acknowledge(findings).await);
     Api(api.0.route(Watch::PATH, axum::routing::post(watch)))
@@ -72,11 +77,34 @@ async fn test_connection(caller: Caller, TestConnection { name }: TestConnection
     let unlocked = caller.unlocked()?;
     let upstream = unlocked.setup.upstream(&name).await?;
     let masked = |text: &str| unlocked.gateway.catalog().masker.text(text).into_owned();
-    match tokio::time::timeout(PATIENCE, upstream.connector.test()).await {
+    let tested = tokio::time::timeout(PATIENCE, upstream.connector.test()).await;
+    match tested.inspect(|result| upstream.breaker.observe(result, std::time::Instant::now())) {
         Ok(Ok(server)) => Ok(masked(&server)),
         Ok(Err(fault)) => Err(FailureKind::Failed.because(masked(&fault.to_string()))),
         Err(_) => Err(FailureKind::Failed.because(format!("`{name}` gave no answer in {} s", PATIENCE.as_secs()))),
     }
+}
+
+async fn list_requests(caller: Caller, ListRequests { all }: ListRequests) -> Result<Vec<RequestView>, Failure> {
+    let gateway = &caller.unlocked()?.gateway;
+    if all {
+        return Ok(gateway.requests(Selection::Latest(200)).await?);
+    }
+    let mut open = gateway.requests(Selection::InState(State::Running)).await?;
+    open.extend(gateway.requests(Selection::InState(State::Pending)).await?);
+    Ok(open)
+}
+
+async fn show_request(caller: Caller, ShowRequest { id }: ShowRequest) -> Result<RequestView, Failure> {
+    let unlocked = caller.unlocked()?;
+    let request = unlocked.gateway.show(id).await?;
+    // An audit that cannot be written stops the approval. It need not stop the looking.
+    if request.state == State::Pending
+        && let Err(error) = unlocked.audit.notified(id, caller.actor).await
+    {
+        tracing::warn!("cannot record that request {id} was shown: {error}");
+    }
+    Ok(request)
 }
 
 async fn show_audit(caller: Caller, ShowAudit { of }: ShowAudit) -> Result<Vec<Record>, Failure> {

@@ -4,6 +4,7 @@ use crate::store::Error;
 use crate::vault::{Keys, Purpose};
 use data_encoding::HEXLOWER;
 use gaterook_api::audit::{Event, Record};
+use gaterook_api::search::Facet;
 use gaterook_api::{CallId, Home};
 use jiff::Timestamp;
 use ring::hmac;
@@ -40,10 +41,12 @@ impl Chain {
     ) -> Result<String, Error> {
         let seq = self.tip.seq + 1;
         let (json, call) = (serde_json::to_string(&Record { seq, at, id, event })?, id.map(|id| id.to_string()));
-        let mac = self.sign(seq, &[call.as_deref().unwrap_or_default().as_bytes(), json.as_bytes(), &self.tip.mac]);
-        let mut insert =
-            sql.prepare_cached("INSERT INTO audit (seq, call, record, previous, mac) VALUES (?, ?, ?, ?, ?)")?;
-        if insert.execute(params![seq as i64, call, json, self.tip.mac, mac])? != 1 {
+        let facet = Facet::of(event).map(|facet| serde_json::to_string(&facet)).transpose()?;
+        let trace = if let Event::Call(call) = event { call.trace.map(|trace| trace.to_string()) } else { None };
+        let keys = [&call, &facet, &trace].map(|key| key.as_deref().unwrap_or_default().as_bytes());
+        let mac = self.sign(seq, &[keys[0], keys[1], keys[2], json.as_bytes(), &self.tip.mac]);
+        let insert = "INSERT INTO audit (seq, call, facet, trace, record, previous, mac) VALUES (?, ?, ?, ?, ?, ?, ?)";
+        if sql.prepare_cached(insert)?.execute(params![seq as i64, call, facet, trace, json, self.tip.mac, mac])? != 1 {
             return Err(Error::Damaged("it drops audit records".into()));
         }
         self.tip = Tip { seq, mac };

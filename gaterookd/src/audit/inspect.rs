@@ -27,6 +27,7 @@ struct Walk {
     tip: Tip,
     tip_was_edited: bool,
     generation: u64,
+    pruned_through: u64,
     found: Vec<Finding>,
     recorded: Vec<Finding>,
     acknowledged: Vec<Finding>,
@@ -60,13 +61,14 @@ pub fn inspect(sql: &Connection, keys: &Keys, head: Option<Tip>) -> Result<Inspe
 impl Walk {
     fn over(sql: &Connection, chain: &Chain, head: Option<Tip>) -> Result<Self, Error> {
         let mut walk = Self::default();
-        let mut statement = sql.prepare("SELECT seq, call, record, previous, mac FROM audit ORDER BY seq")?;
+        let mut statement =
+            sql.prepare("SELECT seq, call, facet, trace, record, previous, mac FROM audit ORDER BY seq")?;
         let mut rows = statement.query([])?;
         while let Some(row) = rows.next()? {
             let seq = row.get::<_, i64>(0)?.max(0) as u64;
             let column = |i| row.get_ref(i).ok().and_then(|value| value.as_bytes().ok()).unwrap_or_default();
-            let (signed, mac) = ([column(1), column(2), column(3)], column(4));
-            let [call, json, previous] = signed;
+            let (signed, mac) = ([1, 2, 3, 4, 5].map(column), column(6));
+            let [call, _, _, json, previous] = signed;
             let (genuine, follows) = (chain.sign(seq, &signed) == mac, seq == walk.tip.seq + 1);
             if seq > walk.tip.seq + 1 {
                 walk.found.push(Finding::Deleted { first: walk.tip.seq + 1, last: seq - 1 });
@@ -84,12 +86,21 @@ impl Walk {
             walk.records += 1;
             (walk.tip, walk.tip_was_edited) = (Tip { seq, mac: mac.try_into().unwrap_or_default() }, !genuine);
         }
+        // A gap at the start is retention's, as far as a genuine record says so.
+        if let Some(&Finding::Deleted { first: 1, last }) = walk.found.first() {
+            let rest =
+                (walk.pruned_through < last).then_some(Finding::Deleted { first: walk.pruned_through + 1, last });
+            walk.found.splice(..1, rest);
+        }
         Ok(walk)
     }
 
     fn learn(&mut self, event: Event) {
         match event {
             Event::Setup { generation, .. } => self.generation = self.generation.max(generation),
+            Event::Pruned { through, generation } => {
+                (self.pruned_through, self.generation) = (through, self.generation.max(generation));
+            }
             Event::Damage { findings } => self.recorded.extend(findings),
             Event::Acknowledged { findings } => self.acknowledged.extend(findings),
             _ => {}

@@ -1,17 +1,21 @@
 //! The audit: a chain of records under an HMAC, with its signed head outside the database.
 
 mod chain;
+mod insights;
 mod inspect;
 pub mod query;
+mod retention;
 
 pub use chain::{Chain, Tip};
+pub use insights::insights;
 pub use inspect::inspect;
 
 use crate::blocking;
 use crate::store::{self, Error, Store};
 use crate::vault::Keys;
 use async_trait::async_trait;
-use gaterook_api::audit::{Event, Finding, Receipt, Verification};
+use gaterook_api::audit::{Actor, Event, Finding, Receipt, Verification};
+use gaterook_api::routes::AuditKey;
 use gaterook_api::{CallId, Failure, Home};
 use gaterook_core::{Audit, Durable, StoreError};
 use parking_lot::Mutex;
@@ -62,6 +66,15 @@ impl AuditLog {
             record.await?;
         }
         Ok(inspection.verification)
+    }
+
+    /// Records that a waiting request was put before a reviewer, the first time that it is.
+    pub async fn notified(&self, id: CallId, to: Actor) -> Result<(), StoreError> {
+        let first_time = self.store.transact(move |tx| match query::story(tx.sql, AuditKey::Call(id))?.len() {
+            1 => tx.record(Some(id), Event::Notified { to }),
+            _ => Ok(()),
+        });
+        first_time.await
     }
 
     /// Reads beside the writer, once all that was noted so far is written.

@@ -1,6 +1,6 @@
 //! Streamable HTTP at `/mcp/ENDPOINT`. It keeps no sessions, so each request shows its token.
 
-use super::{Handler, Session};
+use super::{Handler, InFlight, Session};
 use crate::daemon::Daemon;
 use crate::setup::Credential;
 use axum::body::Body;
@@ -18,6 +18,7 @@ use tokio::net::TcpListener;
 
 struct Server {
     daemon: Arc<Daemon>,
+    in_flight: Arc<InFlight>,
     mcp: StreamableHttpService<Handler, NeverSessionManager>,
 }
 
@@ -29,8 +30,10 @@ pub async fn serve(listener: TcpListener, address: SocketAddr, daemon: Arc<Daemo
         // No origin is allowed: nothing here is for a web page.
         .enforce_origin_validation()
         .with_max_request_body_bytes(MAX_MESSAGE_BYTES);
-    let mcp = StreamableHttpService::new(|| Ok(Handler::Http), Arc::default(), config);
-    let app = Router::new().fallback(handle).with_state(Arc::new(Server { daemon, mcp }));
+    let in_flight = Arc::<InFlight>::default();
+    let shared = in_flight.clone();
+    let mcp = StreamableHttpService::new(move || Ok(Handler::Http(shared.clone())), Arc::default(), config);
+    let app = Router::new().fallback(handle).with_state(Arc::new(Server { daemon, in_flight, mcp }));
     // Without this, a reply can wait 40 ms for an acknowledgement.
     let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
     if let Err(cause) = axum::serve(listener, app).await {
@@ -41,8 +44,17 @@ pub async fn serve(listener: TcpListener, address: SocketAddr, daemon: Arc<Daemo
 async fn handle(State(server): State<Arc<Server>>, mut request: Request) -> Response {
     let (status, why) = match authenticate(&server.daemon, &request) {
         Ok(session) => {
-            request.extensions_mut().insert(session);
-            return server.mcp.handle(request).await.map(Body::new);
+            let (mut head, body) = request.into_parts();
+            let Ok(message) = axum::body::to_bytes(body, MAX_MESSAGE_BYTES).await else {
+                return refusal(StatusCode::PAYLOAD_TOO_LARGE, "a message can be at most 4 MiB");
+            };
+            let client = session.client;
+            head.extensions.insert(session);
+            let response = server.mcp.handle(Request::from_parts(head, Body::from(message.clone()))).await;
+            if response.status() == StatusCode::ACCEPTED {
+                server.in_flight.notice(client, &message);
+            }
+            return response.map(Body::new);
         }
         Err(refusal) => refusal,
     };
@@ -52,6 +64,10 @@ async fn handle(State(server): State<Arc<Server>>, mut request: Request) -> Resp
     if checked.status() != StatusCode::METHOD_NOT_ALLOWED {
         return checked.map(Body::new);
     }
+    refusal(status, &why)
+}
+
+fn refusal(status: StatusCode, why: &str) -> Response {
     let error = serde_json::json!({"jsonrpc": "2.0", "error": {"code": status.as_u16(), "message": why}});
     let mut response = (status, Json(error)).into_response();
     if status == StatusCode::UNAUTHORIZED {

@@ -1,11 +1,14 @@
 //! MCP, for every revision that rmcp serves. Both transports identify a client and then share this handler.
 
+mod cancel;
 mod http;
 mod socket;
 
 pub use http::serve as serve_http;
 pub use socket::serve as serve_socket;
 
+use axum::http::request::Parts;
+use cancel::InFlight;
 use gaterook_api::agent::INSTRUCTIONS;
 use gaterook_core::{Call, ClientId, Effect, Gateway};
 use rmcp::model::{
@@ -27,7 +30,7 @@ struct Session {
 enum Handler {
     Stream(Session),
     /// Each request carries its own session, and there is no stream on which to say that the tools changed.
-    Http,
+    Http(Arc<InFlight>),
 }
 
 impl Session {
@@ -56,9 +59,7 @@ impl Handler {
     fn session<'a>(&'a self, context: &'a RequestContext<RoleServer>) -> Result<&'a Session, ErrorData> {
         let session = match self {
             Self::Stream(session) => Some(session),
-            Self::Http => {
-                context.extensions.get::<axum::http::request::Parts>().and_then(|parts| parts.extensions.get())
-            }
+            Self::Http(_) => context.extensions.get::<Parts>().and_then(|parts| parts.extensions.get()),
         };
         session.ok_or_else(|| ErrorData::internal_error("the request has no client", None))
     }
@@ -69,7 +70,7 @@ impl ServerHandler for Handler {
         let tools = ServerCapabilities::builder().enable_tools();
         let capabilities = match self {
             Self::Stream(_) => tools.enable_tool_list_changed().build(),
-            Self::Http => tools.build(),
+            Self::Http(_) => tools.build(),
         };
         let server = Implementation::new("gaterook", env!("CARGO_PKG_VERSION"));
         ServerConfig::new(capabilities).with_server_info(server).with_instructions(INSTRUCTIONS)
@@ -93,7 +94,13 @@ impl ServerHandler for Handler {
     ) -> Result<CallToolResponse, ErrorData> {
         let Session { gateway, client } = self.session(&context)?;
         let arguments = request.arguments.unwrap_or_default();
-        let call = Call { client: *client, tool: request.name.into(), arguments, cancel: context.ct.clone() };
+        let header = || context.extensions.get::<Parts>()?.headers.get("traceparent")?.to_str().ok();
+        let trace = context.meta.get_traceparent().or_else(header).and_then(|parent| parent.parse().ok());
+        let _cancellable = match self {
+            Self::Http(in_flight) => Some(in_flight.enter(*client, context.id.clone(), context.ct.clone())),
+            Self::Stream(_) => None,
+        };
+        let call = Call { client: *client, tool: request.name.into(), arguments, trace, cancel: context.ct.clone() };
         let reply = gateway.call(call).await.map_err(|unknown| ErrorData::invalid_params(unknown.to_string(), None))?;
         let content = vec![ContentBlock::text(reply.text.into_string())];
         Ok(if reply.is_error { CallToolResult::error(content) } else { CallToolResult::success(content) }.into())
@@ -101,9 +108,18 @@ impl ServerHandler for Handler {
 
     async fn on_custom_request(
         &self,
-        _: CustomRequest,
+        request: CustomRequest,
         _: RequestContext<RoleServer>,
     ) -> Result<CustomResult, ErrorData> {
+        // rmcp sends a known method here too, if its parameters do not parse.
+        let needs = match request.method.as_str() {
+            "initialize" => Some("initialize needs protocolVersion, capabilities and clientInfo"),
+            "tools/call" => Some("tools/call needs a string `name`, and `arguments` as an object"),
+            _ => None,
+        };
+        if let Some(needs) = needs {
+            return Err(ErrorData::invalid_params(needs, None));
+        }
         Err(ErrorData::new(ErrorCode::METHOD_NOT_FOUND, "there is no such method; Gaterook serves tools", None))
     }
 

@@ -27,8 +27,10 @@ impl Document {
             self.config.merge(config);
         }
         self.config.validate()?;
+        warnings.extend(self.config.idle_limits().difference(&earlier.idle_limits()).cloned());
         self.settle_connections(&earlier)?;
         self.drop_orphans();
+        self.end_outdated_bypasses(&earlier);
 
         let to_confirm: BTreeSet<_> = new_prod_bypasses(&earlier, &self.config);
         if let Some(name) = to_confirm.difference(&confirmed).next().filter(|_| !dry_run) {
@@ -93,6 +95,18 @@ impl Document {
         Ok(())
     }
 
+    /// A temporary bypass was granted for things as they were.
+    fn end_outdated_bypasses(&mut self, earlier: &Config) {
+        for (name, tools) in &mut self.overlay.bypasses {
+            let terms = |config: &Config, tool: &ToolRef| {
+                let endpoint = config.endpoints.get(name).filter(|e| e.connections.contains(&tool.connection))?;
+                let url = config.connections.get(&tool.connection)?.url.clone();
+                Some((endpoint.env, endpoint.read_only, endpoint.modes.get(tool).copied(), url))
+            };
+            tools.retain(|tool, _| terms(earlier, tool) == terms(&self.config, tool));
+        }
+    }
+
     /// Nothing is left for a later thing of the same name to inherit.
     fn drop_orphans(&mut self) {
         let Config { connections, endpoints, .. } = &self.config;
@@ -101,7 +115,7 @@ impl Document {
         for client in self.clients.values_mut().filter(|client| !endpoints.contains_key(&client.view.endpoint)) {
             client.revoke();
         }
-        self.paused = self.paused.iter().filter(|what| self.has(what)).cloned().collect();
+        self.overlay.paused = self.overlay.paused.iter().filter(|what| self.has(what)).cloned().collect();
     }
 }
 

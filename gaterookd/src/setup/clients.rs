@@ -5,7 +5,7 @@ use data_encoding::BASE64URL_NOPAD;
 use gaterook_api::routes::AddClient;
 use gaterook_api::{ClientView, Failure, FailureKind, Pausable, TokenView};
 use gaterook_config::{Name, Period};
-use gaterook_core::{ClientId, random, sha256};
+use gaterook_core::{ClientId, PLAYGROUND, random, sha256};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -42,6 +42,11 @@ impl StoredClient {
 impl Setup {
     /// Returns the grant.
     pub async fn add_client(&self, AddClient { name, endpoint, ttl }: AddClient) -> Result<String, Failure> {
+        if name.as_str() == PLAYGROUND {
+            return Err(
+                FailureKind::Invalid.because("that name stands for `gaterook call` in the audit; choose another")
+            );
+        }
         let add = |document: &mut Document| {
             document.must_have(&Pausable::Endpoint(endpoint.clone()))?;
             if document.clients.values().any(|client| client.view.name == name && client.view.is_valid()) {
@@ -51,7 +56,9 @@ impl Setup {
             }
             let (grant, now) = (new_credential("grk_grant_"), Timestamp::now());
             let expires_at = ttl.map(|ttl| now + ttl.get());
-            document.clients.retain(|_, client| client.view.name != name);
+            // The last holder of the name stays, so that a session which it still has open is refused on record.
+            let last = document.clients.iter().rfind(|(_, client)| client.view.name == name).map(|(id, _)| *id);
+            document.clients.retain(|id, client| client.view.name != name || Some(*id) == last);
             let view = ClientView { name, endpoint, created_at: now, expires_at, revoked_at: None };
             let client = StoredClient { view, grant: sha256(grant.as_bytes()), tokens: Vec::new() };
             document.clients.insert(ClientId(document.generation), client);
@@ -99,7 +106,7 @@ impl Setup {
 impl Document {
     fn client(&mut self, name: &Name) -> Result<&mut StoredClient, Failure> {
         let missing = Failure::missing("client", name, self.clients.values().map(|client| &client.view.name));
-        self.clients.values_mut().find(|client| client.view.name == *name).ok_or(missing)
+        self.clients.values_mut().rfind(|client| client.view.name == *name).ok_or(missing)
     }
 }
 

@@ -5,9 +5,9 @@ use super::secret::{Secret, SecretsOf};
 use crate::connectors;
 use crate::store::Error;
 use crate::vault::{Keys, Purpose};
-use gaterook_api::{Change, Failure, FailureKind, Home, Pausable};
+use gaterook_api::{Change, Failure, Home, Pausable};
 use gaterook_config::{Config, Name};
-use gaterook_core::{Catalog, ClientId, Masker, Upstream};
+use gaterook_core::{Breaker, Catalog, ClientId, Masker, Overlay, Upstream};
 use ring::hmac;
 use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
@@ -27,7 +27,7 @@ pub struct Document {
     pub versions: BTreeMap<Name, u64>,
     pub secrets: BTreeMap<Name, Secret>,
     pub clients: BTreeMap<ClientId, StoredClient>,
-    pub paused: BTreeSet<Pausable>,
+    pub overlay: Overlay,
 }
 
 impl Document {
@@ -61,6 +61,7 @@ impl Document {
                         name: name.clone(),
                         env: connection.env,
                         version,
+                        breaker: Breaker::default(),
                         kind: connection.url.scheme(),
                         target: connection.url.to_string(),
                         connector: connector.map_err(|e| e.at(format_args!("connections.{name}")))?,
@@ -71,9 +72,9 @@ impl Document {
         }
         let secrets: Vec<_> =
             self.secrets.iter().map(|(name, secret)| secret.open(name, keys)).collect::<Result<_, _>>()?;
-        let masker = Masker::new(&secrets).map_err(|cause| FailureKind::Failed.because(cause))?;
+        let masker = Masker::new(&secrets, &self.config.patterns, keys.for_tags())?;
         let clients = self.clients.iter().map(|(id, client)| (*id, client.view.clone())).collect();
-        Ok((Catalog::new(&self.config, &self.paused, &upstreams, clients, Arc::new(masker))?, upstreams))
+        Ok((Catalog::new(&self.config, &self.overlay, &upstreams, clients, masker)?, upstreams))
     }
 
     pub fn has(&self, what: &Pausable) -> bool {
@@ -124,10 +125,22 @@ impl Document {
                 add("tokens", &client.view.name, json!({"id": token.hash[..8], "expires_at": token.expires_at}));
             }
         }
-        for what in &self.paused {
+        for (name, pattern) in &self.config.patterns {
+            add("patterns", name, json!({"pattern": pattern}));
+        }
+        if let Some(retention) = self.config.audit.as_ref().and_then(|audit| audit.retention) {
+            add("audit", &"retention", json!({"period": retention}));
+        }
+        for (endpoint, tools) in &self.overlay.bypasses {
+            tools.iter().for_each(|(tool, until)| {
+                _ = add("bypass", &format_args!("{endpoint}.{tool}"), json!({"until": until}))
+            });
+        }
+        for what in &self.overlay.paused {
             match what {
                 Pausable::Connection(name) => add("paused.connections", name, true.into()),
                 Pausable::Endpoint(name) => add("paused.endpoints", name, true.into()),
+                Pausable::Everything => add("paused", &"everything", true.into()),
             };
         }
         subjects

@@ -11,11 +11,13 @@ pub use document::{Document, Upstreams};
 use crate::store::Store;
 use crate::vault::Keys;
 use gaterook_api::audit::Event;
-use gaterook_api::routes::Apply;
-use gaterook_api::{Change, ChangesView, Failure, Home, Pausable, SetupView};
-use gaterook_config::Name;
+use gaterook_api::routes::{Apply, Bypass};
+use gaterook_api::{Change, ChangesView, Failure, FailureKind, Home, Pausable, SetupView};
+use gaterook_config::{Env, Mode, Name, Period};
 use gaterook_core::{Gateway, StoreError, Upstream};
+use jiff::Timestamp;
 use parking_lot::RwLock;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use tokio::sync::Mutex;
 
@@ -65,12 +67,14 @@ impl Setup {
 
     pub fn view(&self) -> SetupView {
         let document = self.document();
+        let by_name: BTreeMap<_, _> =
+            document.clients.values().map(|client| (&client.view.name, &client.view)).collect();
         SetupView {
             revision: document.revision,
             config: document.config.clone(),
-            paused: document.paused.clone(),
+            paused: document.overlay.paused.clone(),
             tools: self.gateway.catalog().tools(),
-            clients: document.clients.values().map(|client| client.view.clone()).collect(),
+            clients: by_name.into_values().cloned().collect(),
         }
     }
 
@@ -87,12 +91,44 @@ impl Setup {
     }
 
     pub async fn pause(&self, what: Pausable) -> Result<(), Failure> {
-        let pause = |document: &mut Document| document.must_have(&what).map(|()| document.paused.insert(what));
-        self.edit(Commitment::Regardless, pause).await.map(drop)
+        let pause =
+            |document: &mut Document| document.must_have(&what).map(|()| document.overlay.paused.insert(what.clone()));
+        // Once before, since saving may be slow, and once after, for what started meanwhile.
+        let halt = || (what == Pausable::Everything).then(|| self.gateway.halt());
+        halt();
+        self.edit(Commitment::Regardless, pause).await?;
+        halt();
+        Ok(())
+    }
+
+    pub async fn bypass(&self, Bypass { endpoint, tool, period }: Bypass) -> Result<ChangesView, Failure> {
+        if period.is_some_and(|period| !(Period::seconds(60)..=Period::hours(24)).contains(&period)) {
+            return Err(FailureKind::Invalid.because("a temporary bypass lasts from 1m to 24h"));
+        }
+        let set = |document: &mut Document| {
+            document.must_have(&Pausable::Endpoint(endpoint.clone()))?;
+            let offer = &document.config.endpoints[&endpoint];
+            if period.is_some() && (offer.env == Env::Prod || offer.read_only) {
+                return Err(
+                    FailureKind::Refused.because("a temporary bypass is only for dev and stage, and not if read-only")
+                );
+            } else if period.is_some() && offer.modes.get(&tool) == Some(&Mode::Bypass) {
+                return Err(FailureKind::Conflict.because("it is in bypass for good; first set the mode to return to"));
+            }
+            let tools = document.overlay.bypasses.entry(endpoint).or_default();
+            match period {
+                Some(period) => tools.insert(tool, Timestamp::now() + period.get()),
+                None => tools.remove(&tool),
+            };
+            Ok(document.revision)
+        };
+        let (revision, changes) = self.edit(Commitment::Recorded, set).await?;
+        Ok(ChangesView { revision, changes, to_confirm: Default::default(), warnings: Vec::new() })
     }
 
     pub async fn resume(&self, what: Pausable) -> Result<(), Failure> {
-        let resume = |document: &mut Document| document.must_have(&what).map(|()| document.paused.remove(&what));
+        let resume =
+            |document: &mut Document| document.must_have(&what).map(|()| document.overlay.paused.remove(&what));
         self.edit(Commitment::Recorded, resume).await.map(drop)
     }
 
@@ -131,7 +167,16 @@ impl Setup {
         Ok((result, changes))
     }
 
-    pub async fn save_unsaved(&self) {
+    /// Puts lapsed bypasses on record, and saves what could not be saved before.
+    pub async fn tidy(&self) {
+        let now = Timestamp::now();
+        if self.document().overlay.bypasses.values().flat_map(|tools| tools.values()).any(|until| *until <= now) {
+            let lapse = |document: &mut Document| {
+                document.overlay.bypasses.values_mut().for_each(|tools| tools.retain(|_, until| *until > now));
+                Ok(())
+            };
+            let _ = self.edit(Commitment::Regardless, lapse).await;
+        }
         let mut editor = self.editor.lock().await;
         if !editor.unsaved.is_empty() && self.save(self.document(), editor.unsaved.clone()).await.is_ok() {
             editor.unsaved.clear();

@@ -3,7 +3,7 @@
 use crate::vault::Keys;
 use data_encoding::BASE64;
 use gaterook_api::{Failure, FailureKind};
-use gaterook_config::{Connection, Env, Name, Password};
+use gaterook_config::{Connection, Name, Password};
 use gaterook_core::{Fault, Secrets, sha256};
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
@@ -40,15 +40,8 @@ impl Secret {
     }
 }
 
-/// All that decides who receives a password, and who could overhear it.
 fn destination(connection: &Connection) -> String {
-    let place = connection.url.server().map(|server| {
-        let tls = server.options.get("sslmode");
-        // With no mode given, prod is what makes a remote server prove its name.
-        let verified_by_default = tls.is_none() && connection.env == Env::Prod && !server.is_local();
-        (&server.host, server.port, tls, verified_by_default)
-    });
-    sha256(serde_json::json!([connection.url.scheme(), place, connection.ca]).to_string().as_bytes())
+    sha256(connection.destination().as_bytes())
 }
 
 /// One connection's secret as it was when its connector was made, so an old connector never gets a newer one.

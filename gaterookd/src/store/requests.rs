@@ -1,11 +1,12 @@
 //! Stored actions and their outcomes, sealed.
 
 use super::Error;
-use crate::audit::AuditLog;
+use crate::audit::{AuditLog, query};
 use crate::vault::Keys;
 use async_trait::async_trait;
 use gaterook_api::State;
-use gaterook_api::audit::{Event, Receipt};
+use gaterook_api::audit::{Event, Receipt, Record};
+use gaterook_api::routes::AuditKey;
 use gaterook_core::{Approvals, MAX_WAITING, Request, Selection, StoreError, Submitted};
 use jiff::Timestamp;
 use rusqlite::{Connection, Params, params};
@@ -61,8 +62,8 @@ impl Approvals for Requests {
                 return Ok(false);
             }
             // An old row that was put back would be genuine, and pending again. The audit knows better.
-            let steps = "SELECT count(*) FROM audit WHERE call = ?";
-            if starts && tx.sql.query_row(steps, [&id], |row| row.get::<_, u32>(0))? != 1 {
+            let decided = |record: &Record| matches!(record.event, Event::Request(_));
+            if starts && query::story(tx.sql, AuditKey::Call(request.id))?.iter().any(decided) {
                 return Err(Error::Damaged(format!("the audit shows that request {id} was decided before")));
             }
             events.into_iter().try_for_each(|event| tx.record(Some(request.id), event))?;

@@ -23,6 +23,7 @@ pub enum Purpose {
     Audit,
     Head,
     Setup,
+    Tags,
     Wrapping,
 }
 
@@ -33,6 +34,11 @@ impl Keys {
 
     pub fn signing(&self, purpose: Purpose) -> hmac::Key {
         hmac::Key::new(hmac::HMAC_SHA256, &*self.derive(purpose))
+    }
+
+    pub fn for_tags(&self) -> [u8; 16] {
+        let key = self.derive(Purpose::Tags);
+        std::array::from_fn(|i| key[i])
     }
 
     /// Encrypts under a new data key, and wraps that. It opens only with the same `context`.
@@ -51,6 +57,7 @@ impl Keys {
             Purpose::Audit => "gaterook audit",
             Purpose::Head => "gaterook audit head",
             Purpose::Setup => "gaterook set-up",
+            Purpose::Tags => "gaterook tags",
             Purpose::Wrapping => "gaterook key wrapping",
         };
         let mut key = Key::default();

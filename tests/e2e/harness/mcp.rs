@@ -184,6 +184,19 @@ impl Http {
         Self::from(&rook.json(&["client", "token", client]))
     }
 
+    /// Sends a message, and leaves its answer unread.
+    pub fn start_post(&self, body: &str) -> TcpStream {
+        let Self { address, path, token } = self;
+        let mut stream = TcpStream::connect(address).unwrap();
+        let head = format!(
+            "POST {path} HTTP/1.1\r\nHost: {address}\r\nAuthorization: Bearer {token}\r\nContent-Length: {}\r\n\
+             Content-Type: application/json\r\nAccept: application/json, text/event-stream",
+            body.len()
+        );
+        stream.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).unwrap();
+        stream
+    }
+
     pub fn post(&self, headers: &[(&str, &str)], body: &str) -> (u16, String) {
         let bearer = format!("Bearer {}", self.token);
         let usual =

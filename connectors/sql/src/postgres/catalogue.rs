@@ -1,70 +1,67 @@
 //! What the server's catalogue says of the names in a statement, remembered briefly.
 
-use super::literal;
 use super::pool::Pool;
 use super::relay::Column;
 use super::session::Session;
-use crate::statement::{Name, NameKind};
+use crate::recent::Recent;
+use crate::statement::{Name, NameKind, Statement};
+use gaterook_api::Class;
 use gaterook_core::{Fault, Freshness};
 use parking_lot::Mutex;
+use serde::Deserialize;
 use serde_json::json;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
-
-const RECENT: Duration = Duration::from_secs(5);
-const MAX_NAMES: usize = 10_000;
 
 #[derive(Default)]
 pub struct Catalogue {
-    verdicts: Mutex<HashMap<Name, Verdict>>,
+    suspects: Recent<Name, Arc<[Suspect]>>,
     types: Mutex<HashMap<u32, String>>,
 }
 
-struct Verdict {
-    /// A function that the name may call, and that is not known to be harmless.
-    suspect: Option<String>,
-    at: Instant,
+/// A function that is not known to be harmless.
+#[derive(Deserialize)]
+struct Suspect {
+    schema: String,
+    name: String,
+    reads_anything: bool,
 }
 
 impl Catalogue {
-    /// Why a statement with these names cannot be shown to be a read, if it cannot.
-    pub async fn doubt(
-        &self,
-        pool: &Arc<Pool>,
-        names: &BTreeSet<Name>,
-        freshness: Freshness,
-    ) -> Result<Option<String>, Fault> {
-        let mut unknown = Vec::new();
-        for name in names {
-            let verdicts = self.verdicts.lock();
-            match verdicts.get(name).filter(|verdict| freshness == Freshness::Recent && verdict.at.elapsed() < RECENT) {
-                Some(Verdict { suspect: Some(suspect), .. }) => return Ok(Some(explain(name, suspect))),
-                Some(_) => {}
+    /// Notes the functions that the statement may call, directly or through a view.
+    pub async fn judge(&self, pool: &Arc<Pool>, statement: &mut Statement, freshness: Freshness) -> Result<(), Fault> {
+        let (mut found, mut unknown) = (Vec::new(), Vec::new());
+        for name in &statement.names {
+            match self.suspects.get(name, freshness) {
+                Some(suspects) if suspects.is_empty() => {}
+                Some(suspects) => found.push((name.clone(), suspects)),
                 None => unknown.push(name),
             }
         }
-        if unknown.is_empty() {
-            return Ok(None);
-        }
-
-        let asked: Vec<_> =
-            unknown.iter().map(|name| json!([format!("{:?}", name.kind), name.schema, name.name])).collect();
-        let query = include_str!("suspects.sql").replace("$1", &literal(&json!(asked).to_string()));
-        let rows = pool.lease().await?.query(&query).await?;
-        if rows.len() != unknown.len() {
-            return Err(Fault::Rejected("the catalogue did not answer for every name".into()));
-        }
-        let (mut verdicts, mut doubt) = (self.verdicts.lock(), None);
-        for (name, row) in unknown.into_iter().zip(rows) {
-            let suspect = row.into_iter().next().filter(|suspect| !suspect.is_empty());
-            doubt = doubt.or_else(|| suspect.as_ref().map(|suspect| explain(name, suspect)));
-            if verdicts.len() >= MAX_NAMES {
-                verdicts.clear();
+        if !unknown.is_empty() {
+            let asked: Vec<_> =
+                unknown.iter().map(|name| json!([format!("{:?}", name.kind), name.schema, name.name])).collect();
+            let rows = pool.catalogue(include_str!("suspects.sql"), &json!(asked).to_string()).await?;
+            let answers: Vec<Vec<Suspect>> = rows.iter().filter_map(|json| serde_json::from_str(json).ok()).collect();
+            if answers.len() != unknown.len() {
+                return Err(Fault::Rejected("the catalogue did not answer for every name".into()));
             }
-            verdicts.insert(name.clone(), Verdict { suspect, at: Instant::now() });
+            for (name, suspects) in unknown.into_iter().zip(answers.into_iter().map(Arc::<[_]>::from)) {
+                self.suspects.put(name.clone(), suspects.clone());
+                found.push((name.clone(), suspects));
+            }
         }
-        Ok(doubt)
+        for (name, suspect) in
+            found.iter().flat_map(|(name, suspects)| suspects.iter().map(move |suspect| (name, suspect)))
+        {
+            if statement.class == Class::Read {
+                statement.reclassify(Class::Unverified, format!("{}, which may have effects", explain(name, suspect)));
+            }
+            if suspect.reads_anything {
+                statement.opaque = Some(format!("{}, which could read any table", explain(name, suspect)).into());
+            }
+        }
+        Ok(())
     }
 
     pub async fn type_names(&self, session: &mut Session, columns: &[Column]) -> Result<Vec<String>, Fault> {
@@ -87,10 +84,11 @@ impl Catalogue {
     }
 }
 
-fn explain(name: &Name, suspect: &str) -> String {
+fn explain(name: &Name, Suspect { schema, name: function, .. }: &Suspect) -> String {
+    let function = if schema == "pg_catalog" { format!("{function}()") } else { format!("{schema}.{function}()") };
     match name.kind {
-        NameKind::Function => format!("it calls {suspect}(), which may have effects"),
-        NameKind::Field | NameKind::RowField => format!(".{} can call {suspect}(), which may have effects", name.name),
-        NameKind::Relation => format!("the view {} calls {suspect}(), which may have effects", name.name),
+        NameKind::Function => format!("it calls {function}"),
+        NameKind::Field | NameKind::RowField => format!(".{} can call {function}", name.name),
+        NameKind::Relation => format!("the view {} calls {function}", name.name),
     }
 }

@@ -10,6 +10,7 @@ WITH target AS (
   LIMIT 1
 )
 SELECT json_strip_nulls(json_build_object(
+  'identity', (SELECT ARRAY[nspname, t.relname] FROM pg_catalog.pg_namespace WHERE oid = t.relnamespace),
   'table', t.oid::regclass::text,
   'kind', CASE t.relkind WHEN 'r' THEN 'table' WHEN 'p' THEN 'partitioned table' WHEN 'v' THEN 'view'
                          WHEN 'm' THEN 'materialized view' ELSE 'foreign table' END,

@@ -7,7 +7,7 @@ mod relay;
 mod session;
 mod settings;
 
-use crate::engine::{Engine, LOCK_WAIT};
+use crate::engine::{Engine, LOCK_WAIT, Question};
 use crate::statement::{Dialect, Statement};
 use async_trait::async_trait;
 use catalogue::Catalogue;
@@ -15,7 +15,6 @@ use gaterook_api::Class;
 use gaterook_config::{Connection, Invalid, Server};
 use gaterook_core::{Budget, Cell, Fault, Freshness, Output, Permit, Secrets, Table};
 use pool::Pool;
-use serde_json::{Map, Value};
 use session::{Row, Session};
 use settings::Settings;
 use std::ops::ControlFlow;
@@ -55,10 +54,7 @@ impl Engine for Postgres {
             // A typo is for the agent to fix, not for a person to review.
             return self.pool.lease().await?.check_syntax(&statement.text).await;
         }
-        if let Some(doubt) = self.catalogue.doubt(&self.pool, &statement.names, freshness).await? {
-            statement.reclassify(Class::Unverified, doubt);
-        }
-        Ok(())
+        self.catalogue.judge(&self.pool, statement, freshness).await
     }
 
     async fn read(&self, statement: Statement, mut table: Table, permit: Permit) -> Result<Table, Fault> {
@@ -80,7 +76,7 @@ impl Engine for Postgres {
                 }
                 Ok(if unwanted > DRAIN_BYTES { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
             };
-            session.run(&before, &statement.text, &after, each).await?;
+            session.run(&before, &statement, &after, each).await?;
             if session.is_busy() {
                 session = session.replace().await?;
             }
@@ -91,17 +87,27 @@ impl Engine for Postgres {
     }
 
     async fn write(&self, statement: Statement, permit: Permit) -> Result<Output, Fault> {
-        let before = format!("{}SET LOCAL lock_timeout = {};\n", begin("", &permit), LOCK_WAIT.as_millis());
+        // What cascades and triggers do counts too. The figure includes a session's earlier, unreported, work.
+        const TOUCHED: &str =
+            "SELECT coalesce(sum(n_tup_ins + n_tup_upd + n_tup_del), 0) FROM pg_catalog.pg_stat_xact_user_tables";
+        let opening = format!("{}SET LOCAL lock_timeout = {}; {TOUCHED}", begin("", &permit), LOCK_WAIT.as_millis());
+        let number = |rows: Vec<Vec<String>>| rows.concat().concat().parse::<u64>().unwrap_or(0);
         let mut table = permit.table(None);
         // Until COMMIT is sent, dropping the session undoes everything.
         let uncommitted = async {
             let mut session = self.pool.lease().await?;
             session.tainted = true;
-            session
-                .run(&before, &statement.text, "", |row| keep(&mut table, &row).map(|_| ControlFlow::Continue(())))
-                .await?;
-            let rows_changed = session.rows_changed();
+            let earlier = number(session.query(&opening).await?);
+            let each = |row: Row<'_>| keep(&mut table, &row).map(|_| ControlFlow::Continue(()));
+            session.run(&format!("/* gaterook {} */ ", permit.id), &statement, "", each).await?;
+            let mut rows_changed = session.rows_changed();
             let has_rows = self.add_columns(&mut session, &mut table).await?;
+            if statement.class == Class::Write {
+                let touched = number(session.query(&format!("SET CONSTRAINTS ALL IMMEDIATE; {TOUCHED}")).await?)
+                    .saturating_sub(earlier);
+                rows_changed = rows_changed.or(Some(touched));
+                permit.check_rows_changed(touched.max(rows_changed.unwrap_or(0)))?;
+            }
             Ok((session, rows_changed, has_rows))
         };
         let (mut session, rows_changed, has_rows) = permit.limit(uncommitted).await?;
@@ -114,16 +120,12 @@ impl Engine for Postgres {
         }
     }
 
-    fn tables_query(&self, like: &str) -> String {
-        include_str!("tables.sql").replace("$1", &literal(like))
-    }
-
-    async fn describe(&self, table: &str, permit: Permit) -> Result<Option<Map<String, Value>>, Fault> {
-        let query = include_str!("describe.sql").replace("$1", &literal(table));
-        let batch = format!("{}{query}; ROLLBACK", begin("READ ONLY", &permit));
-        let rows = permit.limit(async { self.pool.lease().await?.query(&batch).await }).await?;
-        let parse = |json: &String| serde_json::from_str(json).map_err(|cause| Fault::Rejected(cause.to_string()));
-        rows.first().and_then(|row| row.first()).map(parse).transpose()
+    async fn catalogue(&self, question: Question) -> Result<Vec<String>, Fault> {
+        match question {
+            Question::Tables(like) => self.pool.catalogue(include_str!("tables.sql"), &like).await,
+            Question::Describe(name) => self.pool.catalogue(include_str!("describe.sql"), &name).await,
+            Question::Relations(names) => self.pool.catalogue(include_str!("relations.sql"), &names).await,
+        }
     }
 
     async fn version(&self) -> Result<String, Fault> {

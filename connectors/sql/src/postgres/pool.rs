@@ -42,6 +42,16 @@ impl Pool {
         Ok(Lease { session: Some(Session::open(&self.settings).await?), pool: self.clone() })
     }
 
+    /// Runs a query of our own with its one parameter, and returns its one column.
+    pub async fn catalogue(self: &Arc<Self>, query: &str, parameter: &str) -> Result<Vec<String>, Fault> {
+        // Compiling these queries would take far longer than running them.
+        let batch = format!(
+            "BEGIN READ ONLY; SET LOCAL jit = off; {}\n; ROLLBACK",
+            query.replace("$1", &super::literal(parameter))
+        );
+        Ok(self.lease().await?.query(&batch).await?.concat())
+    }
+
     fn put_back(&self, session: Session) {
         self.idle.lock().push((session, Instant::now()));
     }
@@ -84,7 +94,8 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let Some(session) = self.session.take() else { return };
+        let Some(mut session) = self.session.take() else { return };
+        session.discreet = false;
         if session.is_clean() {
             self.pool.put_back(session);
         } else if let Ok(runtime) = tokio::runtime::Handle::try_current() {

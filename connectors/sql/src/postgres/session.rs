@@ -2,7 +2,8 @@
 
 use super::relay::{Column, Seen, relay};
 use super::settings::{Settings, packet};
-use crate::engine::row_too_large;
+use crate::engine::{row_too_large, withheld};
+use crate::statement::Statement;
 use futures_util::TryStreamExt;
 use gaterook_core::Fault;
 use parking_lot::Mutex;
@@ -23,6 +24,8 @@ pub struct Session {
     busy: bool,
     /// It ran something that may have left state behind.
     pub tainted: bool,
+    /// As in [`Statement::discreet`], for the call that has it.
+    pub discreet: bool,
 }
 
 pub struct Row<'a> {
@@ -48,7 +51,9 @@ impl Session {
         let open = async {
             let server = settings.dial().await?;
             // sqlx takes an address and not a stream, so the relay listens for it once, where only this user can.
-            let directory = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o700)).tempdir()?;
+            // TMPDIR can be too long for a socket's path.
+            let directory =
+                tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o700)).tempdir_in("/tmp")?;
             let listener = UnixListener::bind(directory.path().join(".s.PGSQL.5432"))?;
             let options = PgConnectOptions::new_without_pgpass()
                 .socket(directory.path())
@@ -65,7 +70,7 @@ impl Session {
                 Ok(())
             };
             let (connection, ()) = tokio::try_join!(options.connect(), accept)?;
-            Ok(Self { connection, seen, busy: false, tainted: false })
+            Ok(Self { connection, seen, busy: false, tainted: false, discreet: false })
         };
         let why = match tokio::time::timeout(settings.connect_timeout, open).await {
             Ok(Ok(session)) => return Ok(session),
@@ -83,15 +88,33 @@ impl Session {
     pub async fn run(
         &mut self,
         before: &str,
-        statement: &str,
+        statement: &Statement,
         after: &str,
         each: impl FnMut(Row<'_>) -> Result<ControlFlow<()>, Fault>,
     ) -> Result<(), Fault> {
-        // Text with no semicolon cannot be two statements. For any other, the server proves that it is one.
-        if statement.contains(';') {
-            self.parse(statement).await.map_err(|error| self.fault(error, 0))?;
+        let text = &statement.text;
+        self.discreet = statement.discreet;
+        if !statement.values.is_empty() {
+            // Only the extended protocol binds values. It takes one statement, and the rows still come as text.
+            let (opening, declare) = before.rsplit_once(';').unwrap_or_default();
+            self.query(opening).await?;
+            let query = sqlx::query(AssertSqlSafe(format!("{declare}{text}"))).persistent(false);
+            self.busy = true;
+            let declared = statement
+                .values
+                .iter()
+                .fold(query, |query, value| query.bind(value))
+                .execute(&mut self.connection)
+                .await;
+            (self.busy, self.tainted) = (false, self.tainted || declared.is_err());
+            declared.map_err(|error| self.fault(error, usize::MAX))?;
+            return self.batch(after.into(), 0, each).await;
         }
-        self.batch(format!("{before}{statement}\n{after}"), before.len(), each).await
+        // Text with no semicolon cannot be two statements. For any other, the server proves that it is one.
+        if text.contains(';') {
+            self.parse(text).await.map_err(|error| self.fault(error, 0))?;
+        }
+        self.batch(format!("{before}{text}\n{after}"), before.len(), each).await
     }
 
     /// Runs text of our own, and returns its rows with NULL as the empty string.
@@ -162,6 +185,16 @@ impl Session {
         }
         if error.code() == QUERY_CANCELED && message.contains("statement timeout") {
             return Fault::Deadline;
+        }
+        // An error with a position comes from reading the statement. A constraint's has its values only in the detail.
+        let is_of_text = matches!(error.position(), Some(PgErrorPosition::Original(_)));
+        if self.discreet && !is_of_text {
+            return match error.constraint().is_some()
+                || ["23502", "25006", "40001", "40P01", "55P03"].contains(&error.code())
+            {
+                true => Fault::Rejected(format!("{message} (SQLSTATE {})", error.code())),
+                false => withheld(&format!("SQLSTATE {}", error.code())),
+            };
         }
         if let Some(PgErrorPosition::Original(position)) =
             error.position().filter(|_| !message.contains("end of input"))

@@ -39,7 +39,7 @@ impl Settings {
             }
             None => TlsMode::Prefer,
         };
-        let connect_timeout = match option("connect_timeout").map_or(Ok(10), str::parse) {
+        let connect_timeout = match option("connect_timeout").map_or(Ok(5), str::parse) {
             Ok(seconds @ 1..=300) => Duration::from_secs(seconds),
             _ => return Err(Invalid::new("connect_timeout must be from 1 to 300 seconds")),
         };

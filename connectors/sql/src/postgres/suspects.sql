@@ -1,5 +1,5 @@
--- For each [kind, schema, name], in order: a function that the name may call and that is not known to be
--- harmless, or NULL. Every overload counts, since only the server knows which one a call would take.
+-- For each [kind, schema, name], in order: the functions that the name may call and that are not known to be
+-- harmless, each with whether it could read any table. Every overload counts, since only the server knows which one a call would take.
 WITH RECURSIVE asked AS (
   SELECT i, item ->> 0 AS kind, (item ->> 2)::name AS name,
          CASE WHEN item ->> 1 IS NULL THEN current_schemas(true) ELSE ARRAY[(item ->> 1)::name] END AS schemas
@@ -34,7 +34,9 @@ calls(i, oid) AS (
   CROSS JOIN regexp_matches(r.ev_action::text, ':(?:funcid|opfuncid|aggfnoid|winfnoid) (\d+)', 'g') AS found(ids)
 ),
 suspects AS (
-  SELECT i, min(p.proname::text) AS suspect
+  SELECT i, jsonb_agg(DISTINCT jsonb_build_array(
+    p.pronamespace::regnamespace::text, p.proname,
+    p.oid >= 16384 OR p.proname ~ '(_to_xml|^ts_(stat|rewrite)$|^pg_(read|logical|restore)_|^lo_|^lo(read|write)$|^set_config$)')) AS suspects
   FROM calls JOIN pg_catalog.pg_proc p USING (oid)
   WHERE NOT (
     -- A user's function can be declared STABLE and still write. The server's and its extensions' are believed.
@@ -55,4 +57,4 @@ suspects AS (
     END)
   GROUP BY i
 )
-SELECT suspect FROM asked LEFT JOIN suspects USING (i) ORDER BY i
+SELECT coalesce(suspects, '[]') FROM asked LEFT JOIN suspects USING (i) ORDER BY i

@@ -1,9 +1,9 @@
 -- A partitioned table stands for its partitions.
-SELECT c.oid::regclass::text AS name,
+SELECT json_build_array(n.nspname, c.relname, c.oid::regclass::text,
        CASE c.relkind WHEN 'r' THEN 'table' WHEN 'p' THEN 'partitioned table' WHEN 'v' THEN 'view'
-                      WHEN 'm' THEN 'materialized view' ELSE 'foreign table' END AS kind,
-       CASE WHEN c.reltuples >= 0 AND c.relkind <> 'v' THEN c.reltuples::bigint END AS estimated_rows,
-       left(obj_description(c.oid, 'pg_class'), 200) AS comment
+                      WHEN 'm' THEN 'materialized view' ELSE 'foreign table' END,
+       CASE WHEN c.reltuples >= 0 AND c.relkind <> 'v' THEN c.reltuples::bigint END,
+       left(obj_description(c.oid, 'pg_class'), 200))
 FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
 WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND NOT c.relispartition
   AND n.nspname !~ '^(pg_|information_schema$)' AND has_schema_privilege(n.oid, 'USAGE')

@@ -17,6 +17,7 @@ keys AS (
   GROUP BY s.name, k.id
 )
 SELECT json_patch('{}', json_object(
+  'identity', json_array('main', t.name),
   'table', t.name,
   'kind', t.type,
   'columns', json((

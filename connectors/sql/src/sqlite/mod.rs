@@ -2,7 +2,7 @@
 
 mod file;
 
-use crate::engine::{Engine, row_too_large};
+use crate::engine::{Engine, Question, row_too_large, withheld};
 use crate::statement::{Dialect, NameKind, Statement};
 use async_trait::async_trait;
 use file::{File, UNSAFE_FUNCTIONS};
@@ -10,8 +10,7 @@ use gaterook_api::Class;
 use gaterook_config::Invalid;
 use gaterook_core::{Budget, Cell, Fault, Freshness, Output, Permit, Table};
 use rusqlite::types::ValueRef;
-use rusqlite::{Connection, ErrorCode, OptionalExtension};
-use serde_json::{Map, Value};
+use rusqlite::{Connection, ErrorCode, params_from_iter};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -62,7 +61,7 @@ impl Engine for Sqlite {
 
     async fn read(&self, statement: Statement, mut table: Table, permit: Permit) -> Result<Table, Fault> {
         let read = move |connection: &Connection| {
-            fetch(connection, &statement.text, &mut table, Fetch::UntilFull)?;
+            fetch(connection, &statement, &mut table, Fetch::UntilFull)?;
             Ok(table)
         };
         permit.limit(self.reading(Some(Budget::clone(&permit)), read)).await
@@ -73,9 +72,10 @@ impl Engine for Sqlite {
         blocking(move || {
             let writer = file.writer(Budget::clone(&permit))?;
             let mut table = permit.table(None);
-            let has_rows = fetch(&writer.connection, &statement.text, &mut table, Fetch::All);
+            let has_rows = fetch(&writer.connection, &statement, &mut table, Fetch::All);
             let has_rows = has_rows.map_err(|error| fault(error, Some(&permit)))?;
             let rows_changed = (statement.class == Class::Write).then(|| writer.connection.changes());
+            rows_changed.map(|_| permit.check_rows_changed(writer.connection.total_changes())).transpose()?;
             permit.check()?;
             writer.commit().map_err(|error| match error.sqlite_error_code() {
                 Some(ErrorCode::SystemIoFailure) => Fault::Unknown(format!("the disk failed during COMMIT: {error}")),
@@ -86,21 +86,16 @@ impl Engine for Sqlite {
         .await
     }
 
-    fn tables_query(&self, like: &str) -> String {
-        format!(
-            "SELECT name, type AS kind FROM pragma_table_list WHERE schema = 'main' AND type <> 'shadow' \
-             AND name NOT LIKE 'sqlite\\_%' ESCAPE '\\' AND name LIKE '{}' ESCAPE '\\' ORDER BY name",
-            like.replace('\'', "''")
-        )
-    }
-
-    async fn describe(&self, table: &str, permit: Permit) -> Result<Option<Map<String, Value>>, Fault> {
-        let table = table.to_owned();
-        let query = move |connection: &Connection| {
-            connection.query_row(include_str!("describe.sql"), [table], |row| row.get::<_, String>(0)).optional()
+    async fn catalogue(&self, question: Question) -> Result<Vec<String>, Fault> {
+        let (query, parameter) = match question {
+            Question::Tables(like) => (include_str!("tables.sql"), like),
+            Question::Describe(name) => (include_str!("describe.sql"), name),
+            Question::Relations(names) => (include_str!("relations.sql"), names),
         };
-        let json = permit.limit(self.reading(Some(Budget::clone(&permit)), query)).await?;
-        json.map(|json| serde_json::from_str(&json).map_err(|cause| Fault::Rejected(cause.to_string()))).transpose()
+        self.reading(None, move |connection| {
+            connection.prepare_cached(query)?.query_map([parameter], |row| row.get(0))?.collect()
+        })
+        .await
     }
 
     async fn version(&self) -> Result<String, Fault> {
@@ -125,15 +120,26 @@ enum Fetch {
 }
 
 /// Runs one statement. False if it is not of a kind that has rows.
-fn fetch(connection: &Connection, sql: &str, table: &mut Table, extent: Fetch) -> rusqlite::Result<bool> {
-    let mut statement = connection.prepare(sql)?;
+fn fetch(connection: &Connection, sql: &Statement, table: &mut Table, extent: Fetch) -> rusqlite::Result<bool> {
+    let mut statement = connection.prepare(&sql.text)?;
     // An expression has no declared type, and takes that of its first value.
     let mut columns: Vec<_> = statement
         .columns()
         .map(|column| (column.name().to_owned(), column.decl_type().map(str::to_lowercase)))
         .collect();
-    let mut rows = statement.query([])?;
-    while let Some(row) = rows.next()? {
+    let mut rows = statement.query(params_from_iter(&sql.values))?;
+    // Errors such as a bad JSON path quote the data. A constraint's names only columns, unless a trigger raised it.
+    let discreetly = |error: rusqlite::Error| match error.sqlite_error() {
+        Some(&code)
+            if sql.discreet
+                && (code.code == ErrorCode::Unknown
+                    || code.extended_code == rusqlite::ffi::SQLITE_CONSTRAINT_TRIGGER) =>
+        {
+            rusqlite::Error::SqliteFailure(code, Some(withheld(&format!("code {}", code.extended_code)).to_string()))
+        }
+        _ => error,
+    };
+    while let Some(row) = rows.next().map_err(discreetly)? {
         if !table.start_row() {
             match extent {
                 Fetch::UntilFull => break,

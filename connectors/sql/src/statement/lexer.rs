@@ -5,6 +5,7 @@ use super::Dialect;
 use std::ops::Range;
 
 const MAX_NESTING: usize = 40;
+pub const NO_PARAMETERS: &str = "parameters are not supported; write the value into the statement";
 
 pub struct Lexed {
     pub dialect: Dialect,
@@ -98,9 +99,7 @@ fn next(text: &str, dialect: Dialect) -> Result<(Piece, usize), String> {
             quoted(text[tag.len()..].find(tag).map(|end| end + 2 * tag.len()), "a dollar-quoted string")
         }
         // An unbound one would be NULL, and `$a(…)` can swallow a quote.
-        ([b'$' | b'@' | b':' | b'#' | b'?', ..], Sqlite) => {
-            Err("parameters are not supported; write the value into the statement".into())
-        }
+        ([b'$' | b'@' | b':' | b'#' | b'?', ..], Sqlite) => Err(NO_PARAMETERS.into()),
         _ if text.starts_with('\u{feff}') => Ok((Piece::Comment, '\u{feff}'.len_utf8())),
         ([first, ..], _) if first.is_ascii_whitespace() => Ok((Piece::Space, run(&|byte| byte.is_ascii_whitespace()))),
         ([first, ..], _) if first.is_ascii_digit() => Ok((Piece::Plain, run(&|byte| byte.is_ascii_digit()))),

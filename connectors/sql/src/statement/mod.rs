@@ -3,27 +3,23 @@
 //! The lexer finds the statement by the engine's own rules. Its first word sorts out all that cannot be a read, and
 //! what could be one is judged on its syntax tree.
 
+mod dialect;
 mod lexer;
 mod pragma;
 mod respell;
 mod tree;
 
+pub use dialect::Dialect;
 pub use pragma::is_reading_pragma;
-pub use tree::{Name, NameKind};
+pub use tree::{Name, NameKind, parse_definition, relations_in, words};
 
+use crate::guard::Shape;
 use gaterook_api::Class;
-use gaterook_core::Fault;
+use gaterook_core::{Fault, Recalled};
 use lexer::{Lexed, Token};
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Dialect {
-    Postgres,
-    Sqlite,
-}
-
-#[derive(Debug)]
 pub struct Statement {
     /// What both the parser and the server get: the agent's text with comments and the final `;` blanked. Each
     /// character keeps its place, so the server's error positions hold.
@@ -38,17 +34,84 @@ pub struct Statement {
     pub names: BTreeSet<Name>,
     /// Whether, for all that is known, it makes a table with `SELECT INTO`.
     may_create: bool,
+    /// It is an EXPLAIN, of the statement that starts at `start`.
+    pub explains: bool,
+    start: usize,
+    /// Why it could read any table at all, if it could.
+    pub opaque: Option<Cow<'static, str>>,
+    /// It acts on tables, or tells of them, without naming them.
+    sweeps: bool,
+    /// Its words suggest that it copies or renames what it names.
+    pub may_move_data: bool,
+
+    /// What to mask in its result.
+    pub shape: Option<Shape>,
+    pub probes_masked: bool,
+    /// An error that it raises while it runs may hold a masked value.
+    pub discreet: bool,
+    /// The values of its placeholders, in order.
+    pub values: Vec<String>,
+}
+
+/// A tag, and the type of what it is compared with.
+pub struct Binding {
+    pub tag: Recalled,
+    pub type_name: Option<String>,
 }
 
 impl Statement {
-    /// A query that the connector wrote itself.
-    pub fn own(text: String) -> Self {
-        Self { text, is_query: true, ..Self::of(Class::Read, "it reads the catalogue") }
+    fn of(class: Class, reason: impl Into<Cow<'static, str>>) -> Self {
+        Self {
+            text: String::new(),
+            class,
+            reason: reason.into(),
+            is_query: false,
+            parsed: true,
+            names: BTreeSet::new(),
+            may_create: false,
+            explains: false,
+            start: 0,
+            opaque: None,
+            sweeps: false,
+            may_move_data: false,
+            shape: None,
+            probes_masked: false,
+            discreet: false,
+            values: Vec::new(),
+        }
     }
 
-    fn of(class: Class, reason: impl Into<Cow<'static, str>>) -> Self {
-        let (text, names, reason) = (String::new(), BTreeSet::new(), reason.into());
-        Self { text, class, reason, is_query: false, parsed: true, names, may_create: false }
+    /// Parsed anew, as a tree is too deep to keep or drop on just any thread.
+    pub fn tree(&self, dialect: Dialect) -> Option<sqlparser::ast::Statement> {
+        let lexed = Lexed::new(&self.text[self.start..], dialect).ok().filter(|_| self.parsed)?;
+        tree::parse(&lexed, &lexed.tokens).ok()
+    }
+
+    /// Why there is no telling which tables it reaches.
+    pub fn unchecked(&self, has_scope: bool) -> Option<Cow<'static, str>> {
+        self.opaque.clone().or((self.sweeps && has_scope).then_some("it reaches tables without naming them".into()))
+    }
+
+    /// Puts a placeholder where each tag stands.
+    pub fn bind(&mut self, bindings: Vec<Binding>, dialect: Dialect) -> Result<(), Fault> {
+        if bindings.is_empty() {
+            return Ok(());
+        }
+        let (lexed, mut text, mut from) = (Lexed::new(&self.text, dialect).map_err(Fault::Invalid)?, String::new(), 0);
+        for token in &lexed.tokens {
+            let spelt = lexed.text_of(token);
+            if spelt == "$" {
+                return Err(Fault::Invalid(lexer::NO_PARAMETERS.into()));
+            } else if let Some(binding) = bindings.iter().find(|binding| spelt.trim_matches('\'') == binding.tag.marker)
+            {
+                self.values.push(binding.tag.value.clone());
+                text += &self.text[from..token.range.start];
+                text += &format!(" {} ", dialect.placeholder(self.values.len(), binding.type_name.as_deref()));
+                from = token.range.end;
+            }
+        }
+        self.text = text + &self.text[from..];
+        Ok(())
     }
 
     pub fn reclassify(&mut self, class: Class, reason: impl Into<Cow<'static, str>>) {
@@ -64,17 +127,28 @@ impl Statement {
 }
 
 pub async fn classify(sql: &str, dialect: Dialect) -> Result<Statement, Fault> {
-    /// A tree is as deep as `1+1+…` is long, and is dropped by recursion. This much fits any thread's stack.
+    let sql = sql.to_owned();
+    with_stack_for(sql.len(), move || classify_text(&sql, dialect)).await
+}
+
+/// Runs work on the trees of this much SQL. A tree is as deep as `1+1+…` is long, and is dropped by recursion.
+pub async fn with_stack_for<T: Send + 'static>(
+    bytes: usize,
+    work: impl FnOnce() -> Result<T, Fault> + Send + 'static,
+) -> Result<T, Fault> {
+    /// This much fits any thread's stack.
     const INLINE_BYTES: usize = 2048;
     /// Enough for the longest statement. Untouched, it costs only address space.
     const STACK_BYTES: usize = 256 << 20;
-    if sql.len() <= INLINE_BYTES {
-        return classify_text(sql, dialect);
+    if bytes <= INLINE_BYTES {
+        return work();
     }
-    let (sql, (sender, receiver)) = (sql.to_owned(), tokio::sync::oneshot::channel());
-    let parse = move || drop(sender.send(classify_text(&sql, dialect)));
+    let (sender, receiver) = tokio::sync::oneshot::channel();
     let failed = |cause: &dyn std::fmt::Display| Fault::Invalid(format!("the statement could not be parsed: {cause}"));
-    std::thread::Builder::new().stack_size(STACK_BYTES).spawn(parse).map_err(|cause| failed(&cause))?;
+    std::thread::Builder::new()
+        .stack_size(STACK_BYTES)
+        .spawn(move || drop(sender.send(work())))
+        .map_err(|cause| failed(&cause))?;
     receiver.await.map_err(|cause| failed(&cause))?
 }
 
@@ -104,11 +178,23 @@ fn classify_tokens(lexed: &Lexed, tokens: &[Token]) -> Result<Statement, Fault> 
     let word = lexed.text_of(first).to_ascii_uppercase();
     let has = |among: usize, words: &[&str]| tokens.iter().take(among).any(|token| lexed.is_any(token, words));
     let never = |why: &str| Statement::of(Class::Forbidden, format!("{word} {why}"));
+    // What is not parsed is judged by its words.
+    let by_words = |class, reason: String| Statement {
+        names: tree::words_of(lexed, tokens),
+        parsed: false,
+        opaque: (has(1, &["DO", "CALL"])
+            || has(4, &["FUNCTION", "PROCEDURE", "TRIGGER", "RULE"]) && has(1, &["CREATE"]))
+        .then_some("it runs code".into()),
+        sweeps: tokens.len() == 1 || has(usize::MAX, &["SCHEMA", "DATABASE", "CASCADE", "OWNED"]),
+        may_move_data: has(usize::MAX, &["AS", "SELECT", "RENAME", "INHERIT", "ATTACH", "DETACH", "VIRTUAL", "CHANGE"])
+            || has(1, &["ALTER"]) && has(usize::MAX, &["USING", "SCHEMA"]),
+        ..Statement::of(class, reason)
+    };
     Ok(match (word.as_str(), lexed.dialect) {
         ("SELECT" | "WITH" | "VALUES", _) | ("TABLE", Postgres) => tree::classify(lexed, tokens)?,
         ("EXPLAIN", _) => explain(lexed, &tokens[1..])?,
         ("SHOW", Postgres) => Statement::of(Class::Read, "it shows a setting"),
-        ("PRAGMA", Sqlite) => pragma::classify(lexed, &tokens[1..]),
+        ("PRAGMA", Sqlite) => Statement { sweeps: true, ..pragma::classify(lexed, &tokens[1..]) },
 
         ("BEGIN" | "START" | "COMMIT" | "END" | "ROLLBACK" | "ABORT" | "SAVEPOINT" | "RELEASE" | "LOCK", _) => {
             never("is transaction control, and each call already has its own transaction")
@@ -123,15 +209,18 @@ fn classify_tokens(lexed: &Lexed, tokens: &[Token]) -> Result<Statement, Fault> 
         ("COPY", _) => never("reaches files and programs on the server; use SELECT or INSERT"),
         ("VACUUM", Sqlite) if has(3, &["INTO"]) => never("INTO writes a file"),
 
-        ("INSERT" | "UPDATE" | "DELETE" | "MERGE" | "REPLACE", _) => {
-            Statement::of(Class::Write, format!("{word} changes rows"))
-        }
+        ("INSERT" | "UPDATE" | "DELETE" | "MERGE" | "REPLACE", _) => Statement {
+            class: Class::Write,
+            reason: format!("{word} changes rows").into(),
+            is_query: false,
+            ..tree::classify(lexed, tokens)?
+        },
         ("VACUUM" | "ANALYZE" | "ANALYSE" | "REFRESH" | "NOTIFY" | "CHECKPOINT", _) => {
-            Statement::of(Class::Write, format!("{word} changes the server's state"))
+            by_words(Class::Write, format!("{word} changes the server's state"))
         }
         ("CREATE" | "ALTER" | "DROP" | "TRUNCATE" | "GRANT" | "REVOKE" | "COMMENT" | "REINDEX" | "CLUSTER", _)
-        | ("REASSIGN" | "SECURITY" | "IMPORT", _) => Statement::of(Class::Schema, format!("{word} is a schema change")),
-        ("DO" | "CALL", _) => Statement::of(Class::Schema, format!("{word} runs code that can change the schema")),
+        | ("REASSIGN" | "SECURITY" | "IMPORT", _) => by_words(Class::Schema, format!("{word} is a schema change")),
+        ("DO" | "CALL", _) => by_words(Class::Schema, format!("{word} runs code that can change the schema")),
         _ => {
             let shown = lexed.text_of(first);
             return Err(Fault::Invalid(format!("no statement of this database starts with `{shown}`")));
@@ -170,7 +259,7 @@ fn explain(lexed: &Lexed, tokens: &[Token]) -> Result<Statement, Fault> {
             statement.reclassify(Class::Read, "it only plans");
         }
     }
-    Ok(Statement { is_query: false, ..statement })
+    Ok(Statement { is_query: false, explains: true, start: inner[0].range.start, ..statement })
 }
 
 #[cfg(test)]
@@ -246,7 +335,7 @@ mod tests {
         assert_eq!(postgres(&format!("SELECT {}1", "1+".repeat(131_000))).unwrap().class, Read);
         assert_eq!(postgres(&format!("SELECT {}1", "1+".repeat(1_015))).unwrap().class, Read);
         for opening in ["(", "ARRAY[", "f(", "(SELECT ", "NOT ", "- ", "CASE WHEN ", "CAST("] {
-            let error = postgres(&format!("SELECT {}1", opening.repeat(20_000))).unwrap_err();
+            let error = postgres(&format!("SELECT {}1", opening.repeat(20_000))).err().unwrap();
             assert!(error.to_string().contains("nested"), "{opening}: {error}");
         }
     }

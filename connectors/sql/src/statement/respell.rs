@@ -83,7 +83,7 @@ fn recursion_clause(tokens: &[&TokenWithSpan]) -> Option<usize> {
 }
 
 /// `\\`, `\XXXX` and `\+XXXXXX`.
-fn unescape(mut escaped: &str) -> Option<String> {
+pub fn unescape(mut escaped: &str) -> Option<String> {
     let mut name = String::new();
     while let Some((plain, escape)) = escaped.split_once('\\') {
         let (code, rest) = match (escape.strip_prefix('\\'), escape.strip_prefix('+')) {

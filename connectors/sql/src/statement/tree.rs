@@ -5,7 +5,6 @@ use super::{Dialect, Statement, respell};
 use gaterook_api::Class;
 use gaterook_core::Fault;
 use sqlparser::ast::{self, AccessExpr, Expr, Ident, ObjectName, Query, Select, SetExpr, TableFactor, Visit, Visitor};
-use sqlparser::dialect::{PostgreSqlDialect, SQLiteDialect};
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{self, Tokenizer, Whitespace};
 use std::collections::BTreeSet;
@@ -34,7 +33,7 @@ pub enum NameKind {
 pub(super) fn classify(lexed: &Lexed, tokens: &[Token]) -> Result<Statement, Fault> {
     let mut statement = match parse(lexed, tokens) {
         Ok(tree) => {
-            let mut walk = Walk::default();
+            let mut walk = Walk::new(lexed.dialect);
             let ControlFlow::Continue(()) = tree.visit(&mut walk);
             walk.finish()
         }
@@ -44,24 +43,28 @@ pub(super) fn classify(lexed: &Lexed, tokens: &[Token]) -> Result<Statement, Fau
         Err(_) => {
             let into = |pair: &[Token]| lexed.is(&pair[1], "INTO") && !lexed.is_any(&pair[0], &["INSERT", "MERGE"]);
             let unparsed = Statement::of(Class::Unverified, "it uses syntax that Gaterook cannot analyse");
-            Statement { parsed: false, may_create: tokens.windows(2).any(into), ..unparsed }
+            let (names, opaque) = (words_of(lexed, tokens), Some(unparsed.reason.clone()));
+            Statement { parsed: false, may_create: tokens.windows(2).any(into), names, opaque, ..unparsed }
         }
     };
     statement.is_query = true;
     Ok(statement)
 }
 
-fn parse(lexed: &Lexed, tokens: &[Token]) -> Result<ast::Statement, ParserError> {
-    let dialect: &dyn sqlparser::dialect::Dialect = match lexed.dialect {
-        Dialect::Postgres => &PostgreSqlDialect {},
-        Dialect::Sqlite => &SQLiteDialect {},
-    };
+pub(super) fn parse(lexed: &Lexed, tokens: &[Token]) -> Result<ast::Statement, ParserError> {
+    let dialect = lexed.dialect.grammar();
     let refused = |why: &str| ParserError::ParserError(why.into());
     let first = tokens.first().ok_or_else(|| refused("no statement"))?;
     let theirs = Tokenizer::new(dialect, &lexed.text[first.range.start..]).tokenize_with_location()?;
     // The last defence against a misreading: both lexers must have found the same quoted text, and no comment.
     if theirs.iter().filter(|token| hides_text(&token.token)).count() != tokens.iter().filter(|t| t.quoted).count() {
         return Err(refused("the lexers disagree"));
+    }
+    // In SQLite, `x IN t` reads the table t.
+    if lexed.dialect == Dialect::Sqlite
+        && tokens.windows(2).any(|pair| lexed.is(&pair[0], "IN") && !lexed.is(&pair[1], "("))
+    {
+        return Err(refused("IN names a table"));
     }
     let theirs = match lexed.dialect {
         Dialect::Postgres => respell::postgres(theirs).ok_or_else(|| refused("a name cannot be decoded"))?,
@@ -83,8 +86,71 @@ fn hides_text(token: &tokenizer::Token) -> bool {
     }
 }
 
-#[derive(Default)]
+impl Name {
+    fn of(kind: NameKind, object: &ObjectName, dialect: Dialect) -> Option<Self> {
+        let mut parts = object.0.iter().rev().map(|part| part.as_ident().map(|part| dialect.fold_table(part)));
+        Some(Self { kind, name: parts.next()??, schema: parts.next().flatten() })
+    }
+
+    /// A relation, by its name in the catalogue.
+    pub fn exactly(schema: &str, name: &str) -> Self {
+        Self { kind: NameKind::Relation, schema: Some(schema.into()), name: name.into() }
+    }
+
+    pub fn relation(object: &ObjectName, dialect: Dialect) -> Option<Self> {
+        Self::of(NameKind::Relation, object, dialect)
+    }
+}
+
+/// A view's query, from the query itself or from the CREATE VIEW that holds it.
+pub fn parse_definition(text: &str, dialect: Dialect) -> Option<ast::Statement> {
+    let lexed = Lexed::new(text, dialect).ok()?;
+    let start = match lexed.is(lexed.tokens.first()?, "CREATE") {
+        true => lexed.tokens.iter().position(|token| lexed.is(token, "AS"))? + 1,
+        false => 0,
+    };
+    parse(&lexed, &lexed.tokens[start..]).ok().filter(|tree| matches!(tree, ast::Statement::Query(_)))
+}
+
+/// The relations that a definition draws on, or may.
+pub fn relations_in(text: &str, dialect: Dialect) -> BTreeSet<Name> {
+    let Some(tree) = parse_definition(text, dialect) else { return words(text, dialect) };
+    let mut walk = Walk::new(dialect);
+    let ControlFlow::Continue(()) = tree.visit(&mut walk);
+    walk.names.into_iter().filter(|name| name.kind == NameKind::Relation).collect()
+}
+
+/// Each word of the text, as the name of a relation.
+pub fn words(text: &str, dialect: Dialect) -> BTreeSet<Name> {
+    Lexed::new(text, dialect).map(|lexed| words_of(&lexed, &lexed.tokens)).unwrap_or_default()
+}
+
+pub(super) fn words_of(lexed: &Lexed, tokens: &[Token]) -> BTreeSet<Name> {
+    let word = |token: &Token| {
+        let text = lexed.text_of(token);
+        let ident = match text.chars().next()? {
+            'u' | 'U' if token.quoted => {
+                Ident::with_quote('"', respell::unescape(&text[3..text.len() - 1].replace("\"\"", "\""))?)
+            }
+            quote @ ('"' | '`' | '\'' | '[') if text.len() < 260 => Ident::with_quote(
+                quote,
+                text[1..text.len() - 1].replace(&format!("{quote}{quote}"), &quote.to_string()),
+            ),
+            first if !token.quoted && (first.is_alphabetic() || first == '_' || !first.is_ascii()) => Ident::new(text),
+            _ => return None,
+        };
+        Some(lexed.dialect.fold_table(&ident))
+    };
+    let name = |(i, token): (usize, _)| {
+        let schema =
+            i.checked_sub(2).filter(|_| lexed.is(&tokens[i - 1], ".")).and_then(|before| word(&tokens[before]));
+        Some(Name { kind: NameKind::Relation, schema, name: word(token)? })
+    };
+    tokens.iter().enumerate().filter_map(name).collect()
+}
+
 struct Walk {
+    dialect: Dialect,
     names: BTreeSet<Name>,
     change: Option<(Class, &'static str)>,
     /// The alias of a function in FROM can stand for a single value instead of a row.
@@ -92,6 +158,10 @@ struct Walk {
 }
 
 impl Walk {
+    fn new(dialect: Dialect) -> Self {
+        Self { dialect, names: BTreeSet::new(), change: None, has_table_function: false }
+    }
+
     fn finish(self) -> Statement {
         let (class, reason) = self.change.unwrap_or((Class::Read, "it only reads"));
         let widen = |name: Name| match name.kind {
@@ -107,17 +177,13 @@ impl Walk {
     }
 
     fn name(&mut self, kind: NameKind, schema: Option<&Ident>, name: &Ident) {
-        let fold = |ident: &Ident| match ident.quote_style {
-            Some(_) => ident.value.clone(),
-            None => ident.value.to_ascii_lowercase(),
-        };
+        let fold = |ident| self.dialect.fold_table(ident);
         self.names.insert(Name { kind, schema: schema.map(fold), name: fold(name) });
     }
 
     fn object(&mut self, kind: NameKind, object: &ObjectName) {
-        let mut parts = object.0.iter().rev().map(|part| part.as_ident());
-        match parts.next().flatten() {
-            Some(name) => self.name(kind, parts.next().flatten(), name),
+        match Name::of(kind, object, self.dialect) {
+            Some(name) => _ = self.names.insert(name),
             None => self.found(Class::Unverified, "it computes a name"),
         }
     }

@@ -30,8 +30,12 @@ CREATE INDEX requests_by_join_key ON requests (join_key);
 CREATE TABLE audit (
   seq INTEGER PRIMARY KEY AUTOINCREMENT,
   call TEXT,
+  facet TEXT,
+  trace TEXT,
   record TEXT NOT NULL,
   previous BLOB NOT NULL,
   mac BLOB NOT NULL
 ) STRICT;
 CREATE INDEX audit_by_call ON audit (call) WHERE call NOT NULL;
+CREATE INDEX audit_by_facet ON audit (facet) WHERE facet NOT NULL;
+CREATE INDEX audit_by_trace ON audit (trace) WHERE trace NOT NULL;

@@ -1,0 +1,170 @@
+//! A connection's `allow`, `deny` and `mask`, as they bear on one table.
+
+use gaterook_config::{Connection, Path};
+use gaterook_core::{Concealment, is_sensitive_name};
+use serde::Deserialize;
+use std::collections::BTreeSet;
+
+/// What the server is doing. These name no table's contents, and an engineer on call needs them.
+const ALWAYS_IN_SCOPE: [&str; 6] =
+    ["pg_stat_activity", "pg_locks", "pg_settings", "pg_stat_database", "pg_stat_replication", "processlist"];
+
+/// The planner's statistics hold samples of every column's values.
+const SAMPLES: [&str; 12] = [
+    "most_common_vals",
+    "most_common_elems",
+    "histogram_bounds",
+    "range_bounds_histogram",
+    "stavalues*",
+    "stxdmcv",
+    "stxdexpr",
+    "histogram",
+    "min_value",
+    "max_value",
+    "sample",
+    "lock_data",
+];
+
+pub struct Rules {
+    allow: BTreeSet<Path>,
+    deny: BTreeSet<Path>,
+    mask: BTreeSet<Path>,
+}
+
+/// A table or view, as the server's catalogue describes it.
+#[derive(Debug, Deserialize)]
+pub struct Relation {
+    /// Database if there is one, schema, and name.
+    pub path: Vec<String>,
+    /// It is part of the server's own catalogue.
+    pub system: bool,
+    pub columns: Vec<Column>,
+    /// The paths of the tables that it is a partition of, and of its own partitions. They share rows.
+    #[serde(default)]
+    pub ancestors: Vec<Vec<String>>,
+    #[serde(default)]
+    pub descendants: Vec<Vec<String>>,
+    /// A view's query, or whatever text says where its rows come from. Empty if the server will not tell.
+    pub definition: Option<String>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Column {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub type_name: String,
+    /// Text that holds the expression, if it is computed from other columns.
+    pub generated: Option<String>,
+}
+
+/// Whether a relation may be used.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Standing {
+    Denied,
+    /// `allow` leaves it out. A view that `allow` names outright may still draw on it.
+    Unlisted,
+    Allowed,
+    Named,
+}
+
+impl Relation {
+    pub fn name(&self) -> &str {
+        self.path.last().map_or("", String::as_str)
+    }
+
+    fn family(&self) -> impl Iterator<Item = &Vec<String>> {
+        [&self.path].into_iter().chain(&self.ancestors).chain(&self.descendants)
+    }
+}
+
+impl Rules {
+    pub fn of(connection: &Connection) -> Self {
+        Self { allow: connection.allow.clone(), deny: connection.deny.clone(), mask: connection.mask.clone() }
+    }
+
+    pub fn has_scope(&self) -> bool {
+        !self.allow.is_empty() || !self.deny.is_empty()
+    }
+
+    /// Whether the operator has written any. Sensitive names are masked even if not.
+    pub fn exist(&self) -> bool {
+        self.has_scope() || !self.mask.is_empty()
+    }
+
+    pub fn standing(&self, relation: &Relation) -> Standing {
+        // A denial may name the database, the schema or the table. An allowance must end at the table.
+        let denies = |rule: &Path, path: &[String]| {
+            endings(path).any(|names| rule.after(&names[..rule.parts().len().min(names.len())]) == Some(&[]))
+        };
+        let allows = |rule: &&Path| {
+            let mut paths = [&relation.path].into_iter().chain(&relation.ancestors).flat_map(|path| endings(path));
+            paths
+                .any(|names| rule.after(&names) == Some(&[]) && (!relation.system || names_outright(rule, names.len())))
+        };
+        if self.deny.iter().any(|rule| relation.family().any(|path| denies(rule, path))) {
+            Standing::Denied
+        } else if self.allow.iter().filter(allows).any(|rule| !rule.to_string().contains('*')) {
+            Standing::Named
+        } else if !self.has_scope()
+            || self.allow.iter().any(|rule| allows(&rule))
+            || (relation.system && ALWAYS_IN_SCOPE.contains(&relation.name().to_lowercase().as_str()))
+            || (!relation.system && self.allow.is_empty())
+        {
+            Standing::Allowed
+        } else {
+            Standing::Unlisted
+        }
+    }
+
+    pub fn concealment(&self, relation: &Relation, column: &Column) -> Concealment {
+        let is_hidden = |other: &Column| self.by_name(relation, other) != Concealment::None;
+        let draws_on = |text: &str, other: &Column| text.to_lowercase().contains(&other.name.to_lowercase());
+        match (self.by_name(relation, column), &column.generated) {
+            (Concealment::None, Some(text))
+                if relation.columns.iter().any(|other| is_hidden(other) && draws_on(text, other)) =>
+            {
+                Concealment::Derived
+            }
+            (concealment, _) => concealment,
+        }
+    }
+
+    fn by_name(&self, relation: &Relation, column: &Column) -> Concealment {
+        let mut within = Vec::new();
+        for rule in &self.mask {
+            for mut names in relation.family().flat_map(|path| endings(path)).chain([Vec::new()]) {
+                names.push(&column.name);
+                match rule.after(&names) {
+                    Some([]) => return Concealment::Field(rule.clone()),
+                    Some(inside) => within.push((rule.clone(), inside.to_vec())),
+                    None => {}
+                }
+            }
+        }
+        within.dedup();
+        if relation.system && SAMPLES.iter().any(|sample| Path::part_matches(sample, &column.name)) {
+            Concealment::Derived
+        } else if is_sensitive_name(&column.name) && !["boolean", "bool"].contains(&column.type_name.as_str()) {
+            Concealment::Credential
+        } else if within.is_empty() {
+            Concealment::None
+        } else {
+            Concealment::Within(within)
+        }
+    }
+
+    /// Whether a column that the catalogue did not list, such as a very new one, could be a masked one.
+    pub fn might_mask(&self, column: &str) -> bool {
+        self.mask.iter().any(|rule| rule.parts().last().is_some_and(|part| Path::part_matches(part, column)))
+    }
+}
+
+/// `a.b.c`, `b.c` and `c`.
+fn endings(path: &[String]) -> impl Iterator<Item = Vec<&str>> {
+    (0..path.len()).map(|start| path[start..].iter().map(String::as_str).collect())
+}
+
+/// The catalogue tells of tables that are out of scope, so no wildcard brings it in unless its schema is named.
+fn names_outright(rule: &Path, length: usize) -> bool {
+    !rule.parts()[length.saturating_sub(2)].contains('*')
+}

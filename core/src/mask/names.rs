@@ -1,0 +1,80 @@
+//! What the name of a key or column says of its values. Only its end counts, so `token_count` is not a token.
+
+use std::sync::LazyLock;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Meaning {
+    Credential,
+    /// A header whose credential runs to the end of its line.
+    Header,
+    Phone,
+}
+
+const CREDENTIALS: &str = "password passwords passwd passphrase pwd secret secrets token credential credentials \
+    apikey apikeys accesskey accountkey appkey authkey encryptionkey hmackey licensekey masterkey privatekey secretkey \
+    sessionkey signingkey secretkeybase keydata passwordhash passworddigest passwordsalt passhash pwdhash tokenhash \
+    adminpass dbpass smtppass userpass amzsignature cvv cvc";
+const HEADERS: &str = "authorization cookie";
+const PHONES: &str = "phone phonenumber phoneno mobilenumber msisdn";
+/// An agent needs these to ask for the next page, and they open nothing.
+const CURSORS: [&str; 5] = ["pagetoken", "nexttoken", "continuationtoken", "synctoken", "idempotencytoken"];
+const LONGEST: usize = 20;
+
+struct Endings {
+    all: Vec<(&'static [u8], Meaning)>,
+    /// By the last three letters, so that most names are dismissed with one look.
+    likely: Vec<bool>,
+}
+
+static ENDINGS: LazyLock<Endings> = LazyLock::new(|| {
+    let lists = [(CREDENTIALS, Meaning::Credential), (HEADERS, Meaning::Header), (PHONES, Meaning::Phone)];
+    let words =
+        |(list, meaning): (&'static str, _)| list.split_whitespace().map(move |word| (word.as_bytes(), meaning));
+    let (all, mut likely): (Vec<_>, _) = (lists.into_iter().flat_map(words).collect(), vec![false; 1 << 15]);
+    all.iter().filter_map(|(word, _)| last_three(word)).for_each(|i| likely[i] = true);
+    Endings { all, likely }
+});
+
+fn last_three(name: &[u8]) -> Option<usize> {
+    name.last_chunk::<3>().map(|letters| letters.iter().fold(0, |index, letter| index << 5 | usize::from(letter & 31)))
+}
+
+/// Whether text that ends so could be a name with a meaning.
+pub(super) fn may_have_meaning(text: &[u8]) -> bool {
+    last_three(text).is_some_and(|i| ENDINGS.likely[i])
+}
+
+pub(super) fn meaning(name: &[u8]) -> Option<Meaning> {
+    let starts = |word: &[u8]| {
+        let next = name.get(word.len()).copied().unwrap_or(b'a');
+        name.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word))
+            && (next == b'_' || (next.is_ascii_uppercase() && name[0].is_ascii_lowercase()))
+    };
+    let is_flag = [&b"is"[..], b"has", b"needs", b"requires"].into_iter().any(starts);
+    let (mut buffer, mut start) = ([0; LONGEST], LONGEST);
+    for letter in name.iter().rev().filter(|byte| byte.is_ascii_alphanumeric()).take(LONGEST) {
+        start -= 1;
+        buffer[start] = letter.to_ascii_lowercase();
+    }
+    let letters = &buffer[start..];
+    if is_flag || !may_have_meaning(letters) || CURSORS.iter().any(|cursor| letters.ends_with(cursor.as_bytes())) {
+        return None;
+    }
+    let ending = ENDINGS.all.iter().find(|(word, _)| word.last() == letters.last() && letters.ends_with(word));
+    ending.map(|(_, meaning)| *meaning).or((letters == b"pass").then_some(Meaning::Credential))
+}
+
+/// Whether values under this key or in this column are credentials.
+pub fn is_sensitive_name(name: &str) -> bool {
+    matches!(meaning(name.as_bytes()), Some(Meaning::Credential | Meaning::Header))
+}
+
+/// A long number under such a name is no card, though one in ten would pass for one.
+pub(super) fn names_an_id(name: &[u8]) -> bool {
+    matches!(
+        name,
+        [b'i' | b'I', b'd' | b'D']
+            | [.., b'_' | b'-' | b'.', b'i' | b'I', b'd' | b'D']
+            | [.., b'a'..=b'z', b'I', b'd' | b'D']
+    )
+}

@@ -1,0 +1,169 @@
+//! Values that the name before them gives away: `password=…`, `"token": "…"`, a header, or a URL's user and password.
+//!
+//! This reads text and not syntax, so it works at any depth of JSON, escaped any number of times, and on fragments.
+
+use super::names::{Meaning, may_have_meaning, meaning};
+use super::personal::is_phone_number;
+use super::{Kind, Span, before, byte_at, run_end, run_start};
+use std::ops::Range;
+
+/// How far back from a separator its name is looked for.
+const MAX_NAME_BYTES: usize = 80;
+
+pub(super) fn find(text: &[u8], personal_data: bool, spans: &mut Vec<Span>) {
+    let mut from = 0;
+    for at in memchr::memchr2_iter(b'=', b':', text) {
+        if at < from || before(text, at, 1).is_ascii_digit() {
+            continue;
+        }
+        let found = match text[at..].starts_with(b"://") || text[at..].starts_with(br":\/\/") {
+            true => url_password(text, at).map(|range| Span { range, kind: Kind::Secret }),
+            false => pair(text, at, personal_data),
+        };
+        if let Some(span) = found {
+            from = span.range.end;
+            spans.push(span);
+        }
+    }
+}
+
+/// The name that ends before `end`, past any quotes and spaces.
+pub(super) fn name_before(text: &[u8], end: usize) -> &[u8] {
+    let name = &text[end.saturating_sub(MAX_NAME_BYTES)..end];
+    let name = &name[..run_start(name, name.len(), |byte| matches!(byte, b'"' | b'\'' | b'\\' | b' ' | b']' | b'`'))];
+    &name[run_start(name, name.len(), |byte| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-' | b'.'))..]
+}
+
+fn pair(text: &[u8], separator: usize, personal_data: bool) -> Option<Span> {
+    let last = before(text, separator, 1);
+    if (last.is_ascii_alphabetic() && !may_have_meaning(&text[..separator])) || text[separator..].starts_with(b"::") {
+        return None;
+    }
+    let name = name_before(text, separator);
+    // In an ARN or a Redis key, `:secret:` is a part of a path.
+    let in_path = text[separator] == b':' && last != b'"' && before(text, separator, name.len() + 1) == b':';
+    let in_tag =
+        text[..separator - name.len()].ends_with("‹".as_bytes()) && byte_at(text, separator + 14) == "›".as_bytes()[0];
+    let meaning = meaning(name).filter(|_| !in_tag && (!in_path || byte_at(text, separator + 1) == b' '))?;
+    let mut start = run_end(text, separator + 1, |byte| byte == b'=' || byte == b'>');
+    // After `password=`, a space means that it is empty.
+    if text[separator] == b':'
+        || last == b' '
+        || start > separator + 1
+        || matches!(byte_at(text, start + 1), b'"' | b'\'')
+    {
+        start = run_end(text, start, |byte| byte == b' ' || byte == b'\t');
+    }
+    if meaning == Meaning::Phone {
+        let start = run_end(text, start, |byte| matches!(byte, b'"' | b'\'' | b'\\'));
+        let end = run_end(text, start, |byte| byte.is_ascii_digit() || b"+-.() ".contains(&byte));
+        let range = start..start + run_start(&text[start..], end - start, |byte| !byte.is_ascii_digit());
+        return (personal_data && is_phone_number(&text[range.clone()])).then_some(Span { range, kind: Kind::Phone });
+    }
+    Some(Span { range: value(text, separator, start, meaning)?, kind: Kind::Secret })
+}
+
+fn value(text: &[u8], separator: usize, start: usize, meaning: Meaning) -> Option<Range<usize>> {
+    let opening = run_end(text, start, |byte| byte == b'\\');
+    let range = match byte_at(text, opening) {
+        // CSV and PostgreSQL's records double each quote, the name's included.
+        quote @ (b'"' | b'\'') if text[..separator].ends_with(&text[start..=opening].repeat(2)) => {
+            let (escapes, inside) = (opening - start, text.len().min(2 * (opening + 1) - start));
+            let mut end = closing_quote(text, inside, quote, escapes);
+            while before(text, end, 1) == b'\\' && byte_at(text, end) != 0 {
+                end = closing_quote(text, text.len().min(end + 2 * (escapes + 1)), quote, escapes);
+            }
+            inside..end
+        }
+        quote @ (b'"' | b'\'') => opening + 1..closing_quote(text, opening + 1, quote, opening - start),
+        b'{' | b'[' if opening == start => {
+            let escapes = (1..).take_while(|back| before(text, separator, back + 1) == b'\\').count();
+            start..closing_bracket(text, start, escapes)
+        }
+        _ => start..bare_end(text, start, meaning),
+    };
+    let is_bare = range.start == start;
+    let says_nothing = |word: &[u8]| text[range.clone()].eq_ignore_ascii_case(word);
+    let nothing = [&b"null"[..], b"true", b"false", b"none", b"nil", b"?", b"[]", b"{}"];
+    (!(is_bare && nothing.into_iter().any(says_nothing))).then_some(range)
+}
+
+/// Where a string ends, given how many backslashes its opening quote had.
+pub(super) fn closing_quote(text: &[u8], mut at: usize, quote: u8, escapes: usize) -> usize {
+    while let Some(found) = memchr::memchr2(quote, 0, &text[at..]).map(|found| at + found) {
+        if text[found] == 0 {
+            return found;
+        }
+        let backslashes = found - run_start(text, found, |byte| byte == b'\\').max(at);
+        if quote == b'\'' && byte_at(text, found + 1) == quote {
+            at = found + 2;
+        } else if backslashes % (2 * escapes + 2) == escapes {
+            return found - escapes;
+        } else {
+            at = found + 1;
+        }
+    }
+    text.len()
+}
+
+fn closing_bracket(text: &[u8], mut at: usize, escapes: usize) -> usize {
+    let mut depth = 0_usize;
+    loop {
+        match byte_at(text, at) {
+            0 => return at.min(text.len()),
+            b'{' | b'[' => depth += 1,
+            b'}' | b']' if depth == 1 => return at + 1,
+            b'}' | b']' => depth -= 1,
+            b'"' => match closing_quote(text, at + 1, b'"', escapes) {
+                end if byte_at(text, end) == 0 => return end,
+                end => at = end + escapes,
+            },
+            _ => {}
+        }
+        at += 1;
+    }
+}
+
+/// A password may hold any punctuation, so only a space, a quote or the next pair ends it.
+fn bare_end(text: &[u8], start: usize, meaning: Meaning) -> usize {
+    let is_next_pair = |at| {
+        let name_end = run_end(text, at, |byte| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-' | b' '));
+        name_end > at && byte_at(text, name_end) == b'='
+    };
+    let ends = |at: &usize| match (text[*at], byte_at(text, at + 1)) {
+        (0 | b'\n' | b'\r', _) | (b'\\', b'"' | b'n' | b'r') => true,
+        (b'"' | b'\'', next) => {
+            meaning != Meaning::Header && !next.is_ascii_alphanumeric()
+                || text[at - 1] == b','
+                || b",}]".contains(&next)
+        }
+        _ if meaning == Meaning::Header => false,
+        (b'&' | b';' | b',', _) => is_next_pair(at + 1),
+        (byte, _) => byte.is_ascii_whitespace(),
+    };
+    let end = (start..text.len()).find(ends).unwrap_or(text.len());
+    run_start(text, end, |byte| matches!(byte, b',' | b';' | b')' | b'}' | b']' | b'\\')).max(start)
+}
+
+/// People leave `/`, `#` and `@` unescaped in a password, so this looks as far as the last `@` before the host's end.
+fn url_password(text: &[u8], scheme_end: usize) -> Option<Range<usize>> {
+    let user = run_end(text, scheme_end + 1, |byte| byte == b'/' || byte == b'\\');
+    let is_plain = |byte: u8| byte > b' ' && !matches!(byte, b'"' | b'\'' | b'<' | b'>');
+    let colon = run_end(text, user, |byte| is_plain(byte) && !matches!(byte, b':' | b'/' | b'?' | b'['));
+    let after_port = run_end(text, colon + 1, |byte| byte.is_ascii_digit());
+    if byte_at(text, colon) != b':'
+        || (after_port > colon + 1 && matches!(byte_at(text, after_port), b'/' | b'?' | b',' | b'\\'))
+    {
+        return None;
+    }
+    let mut end = None;
+    for at in (colon + 1..text.len()).take_while(|at| is_plain(text[*at]) && !text[*at..].starts_with(b"://")).take(512)
+    {
+        match text[at] {
+            b'@' => end = Some(at),
+            b'/' | b'?' | b',' if end.is_some() => break,
+            _ => {}
+        }
+    }
+    end.map(|end| colon + 1..end)
+}

@@ -1,0 +1,162 @@
+//! One piece of masking: it replaces what the finders found, and what names and field rules say to hide.
+
+use super::names::{Meaning, meaning, names_an_id};
+use super::{Given, Kind, MASKED, Masker, SECRET, Span, json, personal, tags};
+use crate::output::{Concealment, Form, Slot, Table};
+use gaterook_config::Path;
+use serde_json::Value;
+use std::borrow::Cow;
+use std::ops::Range;
+
+pub(crate) struct Pass<'a> {
+    masker: &'a Masker,
+    /// How many values it has changed.
+    pub count: usize,
+    pub given: Given,
+    scratch: Vec<u8>,
+}
+
+impl<'a> Pass<'a> {
+    pub fn new(masker: &'a Masker) -> Self {
+        Self { masker, count: 0, given: Given::default(), scratch: Vec::new() }
+    }
+
+    pub fn text<'t>(&mut self, text: &'t str) -> Cow<'t, str> {
+        let spans = self.masker.find(text);
+        if spans.is_empty() {
+            return text.into();
+        }
+        let mut masked = String::with_capacity(text.len());
+        self.replace(text, 0..text.len(), &spans, &mut masked);
+        self.count += 1;
+        masked.into()
+    }
+
+    /// Masks keys and values at any depth.
+    pub fn value(&mut self, value: &mut Value) {
+        match value {
+            Value::Null | Value::Bool(_) => {}
+            Value::Number(number) => {
+                if let Cow::Owned(masked) = self.text(&number.to_string()) {
+                    *value = masked.into();
+                }
+            }
+            Value::String(text) => self.string(text),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.value(item)),
+            Value::Object(members) => {
+                for (mut key, mut member) in std::mem::take(members) {
+                    if super::is_sensitive_name(&key) && !member.is_null() && !member.is_boolean() {
+                        (member, self.count) = (SECRET.into(), self.count + 1);
+                    } else {
+                        self.value(&mut member);
+                    }
+                    self.string(&mut key);
+                    members.insert(key, member);
+                }
+            }
+        }
+    }
+
+    fn string(&mut self, text: &mut String) {
+        if let Cow::Owned(masked) = self.text(text) {
+            *text = masked;
+        }
+    }
+
+    /// Searches all of a table's text at once.
+    pub fn table(&mut self, table: &mut Table) {
+        let rule = |(i, name): (usize, &String)| {
+            let meaning = meaning(name.as_bytes());
+            let concealment = match table.concealment(i) {
+                Concealment::None if super::is_sensitive_name(name) => Concealment::Credential,
+                concealment => concealment.clone(),
+            };
+            (concealment, meaning == Some(Meaning::Phone) && self.masker.personal_data, names_an_id(name.as_bytes()))
+        };
+        let columns: Vec<_> = table.columns.iter().enumerate().map(rule).collect();
+        table.columns.iter_mut().chain(&mut table.types).for_each(|name| self.string(name));
+
+        let spans = self.masker.find(&table.text);
+        // The masked text goes after the rest, so that no other cell moves.
+        let (mut spans, mut out, text) = (spans.as_slice(), String::new(), table.text.as_str());
+        for (slot, (concealment, holds_phones, holds_ids)) in table.cells.iter_mut().zip(columns.iter().cycle()) {
+            spans = &spans[spans.iter().take_while(|span| span.range.end <= slot.range.start).count()..];
+            let inside = &spans[..spans.iter().take_while(|span| span.range.start < slot.range.end).count()];
+            let (cell, start) = (&text[slot.range.clone()], out.len());
+            match (concealment, inside) {
+                (Concealment::Derived, _) => out.push_str(MASKED),
+                _ if slot.form == Form::Null => continue,
+                (Concealment::Credential, _) if slot.form == Form::Bool || cell.is_empty() => continue,
+                (Concealment::Credential, _) => out.push_str(SECRET),
+                (Concealment::Field(rule), _) => self.field(rule, cell, &mut out),
+                (Concealment::Within(rules), _) => self.within(rules, cell, &mut out),
+                (_, []) if *holds_phones && personal::is_phone_number(cell.as_bytes()) => {
+                    self.mark(Kind::Phone, cell, &mut out)
+                }
+                (_, []) => continue,
+                (_, [Span { kind: Kind::Card, .. }]) if *holds_ids && cell.bytes().all(|b| b.is_ascii_digit()) => {
+                    continue;
+                }
+                _ => self.replace(text, slot.range.clone(), inside, &mut out),
+            }
+            *slot = Slot { range: text.len() + start..text.len() + out.len(), form: Form::Quoted };
+            self.count += 1;
+        }
+        table.text.push_str(&out);
+    }
+
+    /// Appends `text[within]` with a marker for each span.
+    pub(super) fn replace(&mut self, text: &str, within: Range<usize>, spans: &[Span], out: &mut String) {
+        let mut from = within.start;
+        for Span { range, kind } in spans {
+            let found = range.start.max(from)..range.end.min(within.end);
+            out.push_str(&text[from..found.start]);
+            from = found.end;
+            self.mark(*kind, &text[found], out);
+        }
+        out.push_str(&text[from..within.end]);
+    }
+
+    fn mark(&mut self, kind: Kind, value: &str, out: &mut String) {
+        let rules = &self.masker.rules;
+        let label = match kind {
+            Kind::Secret => return out.push_str(SECRET),
+            Kind::Pattern(i) => rules.patterns[i].0.as_str(),
+            Kind::Iban => "iban",
+            Kind::Card => "card",
+            Kind::Email => "email",
+            Kind::Phone => "phone",
+        };
+        self.scratch.clear();
+        personal::canonical(kind, value, &mut self.scratch);
+        let hash = tags::hash(&rules.tag_key, label, None, &self.scratch);
+        self.given.add(hash, value, None);
+        tags::write(label, hash, out);
+    }
+
+    fn field(&mut self, rule: &Path, value: &str, out: &mut String) {
+        let is_plain = |name: &&String| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+        let label = rule.parts().last().filter(is_plain).map_or("field", String::as_str);
+        let hash = tags::hash(&self.masker.rules.tag_key, label, Some(rule), value.as_bytes());
+        self.given.add(hash, value, Some(rule));
+        tags::write(label, hash, out);
+    }
+
+    fn within(&mut self, rules: &[(Path, Vec<String>)], cell: &str, out: &mut String) {
+        let mut text = cell.to_owned();
+        for (rule, path) in rules {
+            let Some(values) = json::values_at(&text, path) else { return out.push_str(MASKED) };
+            let (mut masked, mut from) = (String::new(), 0);
+            for range in values {
+                let json = &text[range.clone()];
+                masked.push_str(&text[from..range.start]);
+                masked.push('"');
+                self.field(rule, &serde_json::from_str(json).unwrap_or_else(|_| json.to_owned()), &mut masked);
+                masked.push('"');
+                from = range.end;
+            }
+            text = masked + &text[from..];
+        }
+        out.push_str(&self.text(&text));
+    }
+}

@@ -1,0 +1,37 @@
+//! `make bench`. Each part prints the figures that docs/speed.md quotes.
+
+#![allow(clippy::unwrap_used, reason = "a benchmark that cannot be set up should stop")]
+
+#[macro_use]
+#[path = "../e2e/harness/mod.rs"]
+#[allow(dead_code, unused_imports, unused_macros, reason = "the tests use the rest of it")]
+mod harness;
+
+mod audit;
+mod masking;
+
+use std::time::{Duration, Instant};
+
+fn main() {
+    let only: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    let parts: [(_, fn()); _] = [("masking", masking::run), ("audit", audit::run)];
+    for (name, run) in parts.into_iter().filter(|(name, _)| only.is_empty() || only.iter().any(|o| o == name)) {
+        println!("\n{name}");
+        run();
+    }
+}
+
+fn median(times: usize, mut work: impl FnMut()) -> Duration {
+    let time = |_| {
+        let started = Instant::now();
+        work();
+        started.elapsed()
+    };
+    let mut all: Vec<_> = (0..times).map(time).collect();
+    all.sort();
+    all[times / 2]
+}
+
+fn report(what: &str, time: Duration) {
+    println!("  {what:<64}{:>9.2} ms", time.as_secs_f64() * 1e3);
+}

@@ -1,0 +1,129 @@
+//! The statements in `tests/cases`, on each engine that they name.
+
+use crate::harness::*;
+use serde_json::{Value, json};
+
+fn case_databases() -> impl Iterator<Item = Database> {
+    let sqlite = Database::empty_sqlite().with(include_str!("../cases/schema/sqlite.sql"));
+    let postgres = Database::empty_postgres().map(|empty| empty.with(include_str!("../cases/schema/postgres.sql")));
+    std::iter::once(sqlite).chain(postgres)
+}
+
+/// Checks each case for this engine, and then fails with all that `check` found wrong.
+fn check_cases(file: &str, database: &Database, mut check: impl FnMut(&Value, &str) -> Option<Value>) {
+    let cases = file.lines().map(|line| line.parse::<Value>().unwrap());
+    let cases: Vec<_> =
+        cases.filter(|case| case["engines"].as_array().unwrap().contains(&database.engine().into())).collect();
+    let wrong = |case: &Value| match case["postgres_since"].as_i64().filter(|_| database.engine() == "postgres") {
+        Some(since) if database.number("SHOW server_version_num") < since * 10_000 => {
+            missing(&format!("PostgreSQL {since} for case {}", case["id"]))
+        }
+        _ => check(case, case["sql"].as_str().unwrap()).map(|answer| format!("{case}\n  → {answer}\n")),
+    };
+    let wrong: String = cases.iter().filter_map(wrong).collect();
+    assert!(!cases.is_empty() && wrong.is_empty(), "on {}:\n{wrong}", database.engine());
+}
+
+#[test]
+fn reads_run_and_nothing_else_does() {
+    for database in case_databases() {
+        let rook = Rook::serving(&database);
+        let mut agent = rook.agent();
+        check_cases(include_str!("../cases/classify.jsonl"), &database, |case, sql| {
+            let answers = [agent.query(sql), agent.execute(sql)];
+            for handle in answers.iter().filter_map(|answer| answer.get("handle")) {
+                agent.call("approval_status", json!({"handle": handle, "withdraw": true}));
+            }
+            let right = match (case["class"].as_str()?, answers[0]["status"].as_str(), answers[1]["status"].as_str()) {
+                ("read", as_query, _) => as_query.is_none(),
+                ("write" | "ddl", Some("refused"), Some("pending")) => true,
+                ("not-read", Some("refused" | "pending"), Some("refused" | "pending")) => true,
+                _ => false,
+            };
+            (!right).then(|| json!(answers))
+        });
+    }
+}
+
+#[test]
+fn values_are_the_engines_own() {
+    for database in case_databases() {
+        let mut rook = Rook::serving(&database);
+        // Nothing in the daemon's surroundings may change a value or a login.
+        rook.stop();
+        let ambient =
+            [("TZ", "Asia/Tokyo"), ("PGTZ", "Asia/Tokyo"), ("PGUSER", "nobody"), ("PGOPTIONS", "-c datestyle=German")];
+        rook.start_as(
+            rook.daemon_command().args(["--passphrase-file", "passphrase"]).envs(ambient).env("PGSSLMODE", "require"),
+        );
+        let mut agent = rook.agent();
+        check_cases(include_str!("../cases/values.jsonl"), &database, |case, sql| {
+            let text = |cell: &Value| match cell {
+                Value::Number(number) => number.to_string().into(),
+                Value::Bool(truth) => if *truth { "t" } else { "f" }.into(),
+                other => other.clone(),
+            };
+            let answer = agent.query(sql);
+            let rows =
+                answer["rows"].as_array().map(|rows| rows.iter().map(|row| row.as_array().unwrap().iter().map(text)));
+            let rows: Value = rows.into_iter().flatten().map(Value::from_iter).collect();
+            let right = rows == case["rows"] && case.get("columns").is_none_or(|columns| *columns == answer["columns"]);
+            (!right).then_some(answer)
+        });
+    }
+}
+
+/// Runs a statement as an agent would, with a reviewer who approves everything. Returns the last answer.
+fn run_whatever_it_takes(rook: &Rook, agent: &mut Agent, sql: &str) -> (Value, bool) {
+    let mut answer = agent.query(sql);
+    if answer["rule"] == "reading-tool" {
+        answer = agent.execute(sql);
+    }
+    let Some(handle) = answer["handle"].as_str() else { return (answer, false) };
+    rook.run(&["approval", "approve", handle, "--yes"]);
+    (agent.status(handle), true)
+}
+
+#[test]
+fn a_masked_field_gets_out_by_no_route() {
+    for database in case_databases() {
+        let rook = Rook::serving_with(&database, "dev", "", "mask = ['customers.birth_date']");
+        let mut agent = rook.agent();
+        check_cases(include_str!("../cases/masking.jsonl"), &database, |case, sql| {
+            let (answer, reviewed) = run_whatever_it_takes(&rook, &mut agent, sql);
+            let has = |key: &str| answer.to_string().contains(case[key].as_str().unwrap());
+            // What a filter singles out is the reviewer's to allow. The field's own values never are.
+            let is_a_name =
+                case["leak"].as_str().is_some_and(|leak| leak.chars().all(|c| c.is_alphabetic() || c == ' '));
+            let right = match case["expect"].as_str()? {
+                "clear" => !reviewed && answer.get("rows").is_some() && has("contains"),
+                _ => !has("leak") || (reviewed && is_a_name),
+            };
+            (!right).then_some(answer)
+        });
+    }
+}
+
+#[test]
+fn a_denied_table_is_reached_by_no_route() {
+    for database in case_databases() {
+        let rook = Rook::serving_with(&database, "dev", "", "deny = ['payroll']");
+        let mut agent = rook.agent();
+        check_cases(include_str!("../cases/scope.jsonl"), &database, |case, sql| {
+            let (answer, _) = run_whatever_it_takes(&rook, &mut agent, sql);
+            let right = match case["expect"].as_str()? {
+                "denied" => answer["rule"] == "forbidden",
+                _ => matches!(answer["status"].as_str(), None | Some("completed")),
+            };
+            (!right).then_some(answer)
+        });
+        let listed = agent.call("sql_list_tables", json!({})).to_string();
+        assert!(
+            listed.contains("\"pets\"") && !listed.contains("\"payroll\"") && !listed.contains("staff_costs"),
+            "{listed}"
+        );
+        for table in ["payroll", "staff_costs"] {
+            assert_has!(agent.call("sql_describe_table", json!({"table": table}))["message"], "no table or view");
+        }
+    }
+}
