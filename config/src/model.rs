@@ -98,8 +98,8 @@ impl Config {
         self.audit = other.audit.or(self.audit.take());
     }
 
-    /// A sentence for each limit that has no effect, as the environment's policy is tighter.
-    pub fn idle_limits(&self) -> BTreeSet<String> {
+    /// A sentence for each setting that is valid, but is probably not what was meant.
+    pub fn warnings(&self) -> BTreeSet<String> {
         let connections = self.connections.iter().map(|(name, c)| (format!("connection `{name}`"), c.env, &c.limits));
         let endpoints = self.endpoints.iter().flat_map(|(name, endpoint)| {
             let levels = endpoint.tool_limits.values().chain([&endpoint.limits]);
@@ -109,7 +109,10 @@ impl Config {
             let say = move |key| format!("{key} on {place} has no effect: only [policies.{env}] can loosen a limit");
             level.looser_than(&self.policy(env)).into_iter().map(say)
         };
-        connections.chain(endpoints).flat_map(idle).collect()
+        let brief = self.audit.as_ref().and_then(|audit| audit.retention).filter(|kept| *kept < Period::hours(24));
+        let brief = brief
+            .map(|kept| format!("audit.retention is under a day: every record older than {kept} is deleted for good"));
+        connections.chain(endpoints).flat_map(idle).chain(brief).collect()
     }
 
     /// Checks all that needs no knowledge of a connector.

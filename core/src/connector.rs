@@ -33,6 +33,8 @@ pub struct Plan {
     pub reason: Cow<'static, str>,
     /// It is unverified only because its result would depend on a masked field.
     pub probes_masked: bool,
+    /// An argument, and what the audit keeps of it, if it holds a masked field's values.
+    pub on_record: Option<(&'static str, String)>,
     pub action: Box<dyn Action>,
 }
 

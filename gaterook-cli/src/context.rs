@@ -121,7 +121,7 @@ impl Context {
         review: Review,
     ) -> Result<ChangesView, Failure> {
         let mut apply = Apply { config, prune, dry_run: true, revision, confirmed: BTreeSet::new() };
-        let preview = self.call(&apply)?;
+        let preview = self.preview(&apply)?;
         if review == Review::First && !preview.changes.is_empty() && !self.options.yes {
             terminal::remark(show::changes(&preview.changes));
             self.confirm("Go ahead?")?;
@@ -132,9 +132,14 @@ impl Context {
                 apply.confirmed.insert(name);
             }
         }
-        let applied = self.call(&Apply { dry_run: false, revision: Some(preview.revision), ..apply })?;
-        applied.warnings.iter().for_each(|warning| terminal::remark(format_args!("warning: {warning}")));
-        Ok(applied)
+        self.call(&Apply { dry_run: false, revision: Some(preview.revision), ..apply })
+    }
+
+    /// A dry run, with its warnings said aloud.
+    pub fn preview(&self, apply: &Apply) -> Result<ChangesView, Failure> {
+        let preview = self.call(apply)?;
+        preview.warnings.iter().for_each(|warning| terminal::remark(format_args!("warning: {warning}")));
+        Ok(preview)
     }
 
     pub fn print_changes(&self, view: &ChangesView) -> Done {

@@ -7,7 +7,7 @@ use std::hint::black_box;
 pub fn run() {
     let hash = |i: usize| sha256(&i.to_be_bytes());
     let secrets: Vec<_> = (0..20).map(|i| format!("Zq{}!", &hash(usize::MAX - i)[..12 + i]).into()).collect();
-    let patterns = [("employee", r"EMP-\d{6}"), ("ticket", r"\bINC[0-9]{7}\b")];
+    let patterns = [("employee", r"EMP-\d{6}"), ("ticket", r"\bINC[0-9]{7}\b|acct-[a-z-]*[0-9]|acct")];
     let patterns = patterns.map(|(name, pattern)| (name.parse().unwrap(), pattern.into())).into();
     let masker = Masker::new(&secrets, &patterns, [7; 16]).unwrap().with_personal_data(true);
     let rate = |what: &str, bytes: usize, work: &mut dyn FnMut()| {
@@ -94,6 +94,12 @@ pub fn run() {
     // Time is linear if the slowest rate holds at sixteen times the size.
     let awkward = [
         "a@",
+        "acct-",
+        "value:",
+        "token: |\n ",
+        "Basic AAAA",
+        "password: connection ",
+        " -u a",
         "a@a.",
         "1",
         "1 ",

@@ -91,3 +91,47 @@ fn what_would_reveal_a_masked_field_waits_and_what_would_copy_it_is_refused() {
         }
     }
 }
+
+#[test]
+fn a_path_into_json_shows_what_is_clear_and_masks_the_rest() {
+    for database in Database::each() {
+        database.run(
+            r#"CREATE TABLE accounts (id integer, profile json, extra json);
+               INSERT INTO accounts VALUES (1, '{"plan": "pro", "tax": {"id": "hidden-1"}}', '{"api_key": "hidden-2"}');
+               CREATE TABLE settings (name text, value text);
+               INSERT INTO settings VALUES ('smtp_password', 'hidden-3'), ('theme', 'dark');"#,
+        );
+        let rook = Rook::serving_with(&database, "dev", "", "mask = ['accounts.profile.tax.id']");
+        let mut agent = rook.agent();
+        let row =
+            agent.query(
+                "SELECT profile->>'plan', extra->>'api_key', profile->'tax'->>'id', profile->'tax' FROM accounts",
+            )["rows"][0]
+                .take();
+        assert_eq!((&row[0], &row[1]), (&json!("pro"), &json!("‹secret›")));
+        let by_tag = format!("SELECT id FROM accounts WHERE profile->'tax'->>'id' = '{}'", row[2].as_str().unwrap());
+        assert_eq!(agent.query(&by_tag)["rows"], json!([[1]]));
+        assert_eq!(
+            agent.query("SELECT value FROM (SELECT name, value FROM settings) s WHERE name = 'theme'")["rows"],
+            json!([["dark"]])
+        );
+        agent.query("SELECT * FROM settings");
+        agent.query("SELECT 'a'.profile FROM accounts a");
+        assert_has!(agent.call("sql_describe_table", json!({"table": "accounts"}))["columns"][1], "masked");
+        assert!(!agent.heard.contains("hidden-"), "{}", agent.heard);
+        let unruled = Rook::serving(&database).agent().query("SELECT extra->>'api_key' AS k FROM accounts");
+        assert_eq!(unruled["rows"], json!([["‹secret›"]]));
+    }
+}
+
+#[test]
+fn the_audit_keeps_no_value_that_is_written_to_a_masked_field() {
+    let database = with_people(Database::sqlite());
+    let rook = Rook::serving_with(&database, "dev", "", "mask = ['people.born']");
+    let mut agent = rook.agent();
+    let handle = agent.propose("INSERT INTO people (id, api_token) VALUES (77, 'hidden-1')");
+    agent.propose("UPDATE people SET born = date(born, 'hidden-2') WHERE born IN ('hidden-3') AND id = 78");
+    let audit = rook.ok(&["audit", "export"]);
+    assert!(!audit.contains("hidden-") && audit.contains("(77, ‹masked›)") && audit.contains("id = 78"), "{audit}");
+    assert_has!(rook.ok(&["approval", "show", &handle]), "hidden-1");
+}

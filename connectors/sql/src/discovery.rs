@@ -46,6 +46,9 @@ pub async fn describe(engine: &dyn Engine, guard: &Guard, name: &str) -> Result<
     if in_scope(engine, guard, [(&schema, &name)].into_iter()).await? != [true] {
         return Err(missing());
     }
+    let columns = document.get_mut("columns").and_then(Value::as_array_mut).into_iter().flatten();
+    let masked = guard.masked_columns(engine, Name::exactly(&schema, &name)).await?;
+    columns.zip(masked).filter(|(_, masked)| *masked).for_each(|(column, _)| column["masked"] = true.into());
     for key in ["foreign_keys", "referenced_by", "triggers", "definition"].into_iter().filter(|_| guard.has_scope()) {
         let mut kept = Vec::new();
         let (items, is_list) = match document.shift_remove(key) {

@@ -132,7 +132,11 @@ impl Connector for Sql {
             Work::Run { statement, .. } => (statement.class, statement.reason.clone(), statement.probes_masked),
             _ => (Class::Read, "it reads the catalogue".into(), false),
         };
-        Ok(Plan { class, reason, probes_masked, action: Box::new(Job { database: self.0.clone(), work }) })
+        let on_record = match &work {
+            Work::Run { statement, .. } => statement.on_record.clone().map(|text| (SQL.name, text)),
+            _ => None,
+        };
+        Ok(Plan { class, reason, probes_masked, on_record, action: Box::new(Job { database: self.0.clone(), work }) })
     }
 
     async fn test(&self) -> Result<String, Fault> {

@@ -29,6 +29,7 @@ pub(super) struct Attempt<'a> {
     pub masker: Masker,
     pub connection: Option<Name>,
     pub class: Option<Class>,
+    on_record: Option<(&'static str, String)>,
 }
 
 /// A call that may run or wait.
@@ -50,7 +51,17 @@ impl<'a> Attempt<'a> {
         let masker = catalog
             .masker
             .with_personal_data(catalog.scopes.get(&client.endpoint).is_none_or(Scope::masks_personal_data));
-        Ok(Self { id, started: Instant::now(), catalog, call, client, masker, connection: None, class: None })
+        Ok(Self {
+            id,
+            started: Instant::now(),
+            catalog,
+            call,
+            client,
+            masker,
+            connection: None,
+            class: None,
+            on_record: None,
+        })
     }
 
     pub fn authenticate(&self) -> Result<&'a Scope, Refusal> {
@@ -63,6 +74,7 @@ impl<'a> Attempt<'a> {
         const UNCHECKED_BYTES: usize = 2048;
         let masker = &self.masker;
         let mut arguments = Value::Object(self.call.arguments.clone());
+        self.on_record.iter().for_each(|(name, text)| arguments[name] = text.as_str().into());
         Pass::new(masker).value(&mut arguments);
         let brief = |text: &str| {
             let mut text = masker.text(text).into_owned();
@@ -151,7 +163,7 @@ impl Gateway {
             breaker.observe(&plan, Instant::now().into_std());
         }
         let plan = plan?;
-        attempt.class = Some(plan.class);
+        (attempt.class, attempt.on_record) = (Some(plan.class), plan.on_record.clone());
 
         let route = self.still_current(attempt, route)?;
         let decision = decide(&route.standing(), plan.class, plan.probes_masked);

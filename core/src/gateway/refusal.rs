@@ -79,7 +79,7 @@ impl Refusal {
                 let instead = changing.map_or(String::new(), |tool| format!("; send it with {}", tool.name));
                 format!("{tool} only reads, and this is a change{because}{instead}")
             }
-            _ => format!("this never runs through Gaterook{because}"),
+            _ => plan.map_or("it is not allowed".into(), |plan| plan.reason.to_string()),
         };
         Self::new(rule, why)
     }

@@ -110,6 +110,11 @@ fn every_vault_secret_is_masked_in_every_encoding_and_position() {
             let form = base.encode(format!("{}{secret}~~", "~".repeat(lead)).as_bytes());
             assert_hidden(&masker, &form, &form[lead * 4 / 3..(lead + bytes.len()) * 4 / 3]);
         }
+        for (lead, line_break) in (28..60).zip(["\n", "\r\n", "\\n"].into_iter().cycle()) {
+            let form = BASE64.encode(format!("{}{secret}{}", "~".repeat(lead), "~".repeat(60)).as_bytes());
+            let shown = masker.text(&format!("{}{line_break}{}", &form[..76], &form[76..])).replace(line_break, "");
+            assert!(!shown.contains(&form[lead * 4 / 3..][..6]) && shown.contains(SECRET), "{shown}");
+        }
     }
     let awkward = "a\"b\\c'd\te1".to_owned();
     let inner = json!(awkward).to_string();
@@ -147,6 +152,18 @@ fn every_credential_is_masked() {
             (r#"{"credentials":{"a":"}","b":[""#, MIXED, 12, r#""]}}"#),
             (r#"(1,"{""api_key"": ""a "#, MIXED, 12, r#"""}")"#),
             ("{'token' => 'a ", MIXED, 12, "'}"),
+            ("ALTER USER x WITH Password '", MIXED, 12, "'"),
+            (r#"[{"name":"DB_PASSWORD","value":""#, MIXED, 12, r#""}]"#),
+            ("- name: API_TOKEN\n  value: ", MIXED, 12, "\n"),
+            (r#"{"password_confirmation":""#, MIXED, 12, r#""}"#),
+            ("DB_PASSWORD2=", MIXED, 12, ""),
+            ("API_KEY_PROD=", MIXED, 12, ""),
+            ("<password>", MIXED, 12, "</password>"),
+            ("mysql --password ", MIXED, 12, " -h db"),
+            ("curl -u admin:", MIXED, 12, " https://x"),
+            ("x%3Fpassword%3D", MIXED, 12, "%26a"),
+            ("https://7", HEX, 39, "@forge.internal/x"),
+            ("?sv=2&sig=", MIXED, 40, "&se=1"),
             ("ALTER ROLE app PASSWORD 'it''s ", MIXED, 12, "'"),
         ] {
             let core = dice.text(alphabet, length);
@@ -154,6 +171,15 @@ fn every_credential_is_masked() {
         }
     }
     assert_eq!(masker.text(r#"{"token":"a","n":1} pwd=b&c=d"#), r#"{"token":"‹secret›","n":1} pwd=‹secret›&c=d"#);
+    for (text, shown) in [
+        ("a:\n  password: two words\n  b: 1", "a:\n  password: ‹secret›\n  b: 1"),
+        ("secret: |\n  one\n  two\nb: 1", "secret: ‹secret›\nb: 1"),
+        ("password\t=\tx1", "password\t=\t‹secret›"),
+        (r#"["Authorization","Basic YXBwOnB3"]"#, r#"["Authorization","Basic ‹secret›"]"#),
+    ] {
+        assert_eq!(masker.text(text), shown);
+    }
+    assert_eq!(render(&masker, "c", Concealment::None, Cell::Bytes(b"\xff password=x1"), 9999), "‹masked›");
     let mut document = json!({"a": [{"API-Key": {"b": 1}, "secret": null, "n": 2}]});
     Pass::new(&masker).value(&mut document);
     assert_eq!(document, json!({"a": [{"API-Key": "‹secret›", "secret": null, "n": 2}]}));
@@ -172,6 +198,9 @@ fn all_personal_data_is_tagged_whole() {
             "(415) ###-####",
             "415-###-####",
             "020 #### ####",
+            "(020) #### ####",
+            "0044 20 #### ####",
+            "06.##.##.##.##",
         ];
         let cards = ["4###############", "51## #### #### ####", "37##-######-#####", "6011############"];
         let ibans = ["DE####################", "GB## NWBK #### #### #### ##", "NL##ABNA##########", "NO#############"];
@@ -188,7 +217,7 @@ fn all_personal_data_is_tagged_whole() {
             assert_hidden(&masker, &value, &value);
         }
     }
-    assert_eq!(masker.text("Ann@Example.com +1 415-555-0132"), masker.text("ann%40example.com +14155550132"));
+    assert_eq!(masker.text("ann@example.com"), masker.text("ann%40example.com"));
     let in_column = render(&masker, "phone", Concealment::None, Cell::Text("4155550132"), 9999);
     assert_eq!(masker.text(r#"{"phone":"4155550132"}"#), json!({"phone": in_column}).to_string());
     assert_ne!(in_column, "4155550132");
@@ -217,6 +246,7 @@ fn under_one_in_a_thousand_ordinary_values_is_touched() {
         "1##################",
         "{\"order_id\":4###############,\"token_count\":###,\"password_changed_at\":\"202#-01-01\",\"password\":null}",
         "GET https://shop.internal:8443/disk-usage-by-node-and-day?page_token=xxxx 200 ### #### postgres 1234",
+        "getty@tty#.service logo@2x.png git@github.com PWD=/home/app invalid token: missing order_no=4###############",
         "arn:aws:secretsmanager:eu-west-1:############:secret:prod/db",
     ];
     for shape in shapes {

@@ -1,6 +1,6 @@
 //! Credentials that their own first characters give away.
 
-use super::{Kind, Span, run_end, run_start, starts_word};
+use super::{Kind, Span, byte_at, run_end, run_start, starts_word};
 use aho_corasick::{AhoCorasick, Input, MatchKind};
 use memchr::{memchr, memmem};
 use std::ops::Range;
@@ -16,6 +16,12 @@ enum Form {
     Dotted(usize),
     /// The token follows the word, which stays.
     Bearer,
+    /// A user and password follow, in Base64.
+    Basic,
+    /// A password follows, up to the next space or URL-encoded `&`.
+    Argument,
+    /// `user:password` follows.
+    Login,
     /// A quoted password follows the words, as in SQL.
     Quoted,
     JwtPayload,
@@ -30,7 +36,10 @@ const FORMS: &[(&str, Form)] = &[
     ("AIza", Form::Dashed(35)),
     ("ya29.|SG.|eyJhbGci|hooks.slack.com/services/", Form::Dotted(24)),
     ("Bearer |bearer ", Form::Bearer),
-    ("PASSWORD '|password '|IDENTIFIED BY '|identified by '", Form::Quoted),
+    ("Basic ", Form::Basic),
+    ("--password |--token |assword%3D|token%3D|secret%3D", Form::Argument),
+    (" -u |--user ", Form::Login),
+    ("PASSWORD '|PASSWORD E'|assword '|IDENTIFIED BY '|identified by '", Form::Quoted),
     (".eyJ", Form::JwtPayload),
     ("-----BEGIN ", Form::Pem),
 ];
@@ -56,6 +65,14 @@ pub(super) fn find(text: &[u8], spans: &mut Vec<Span>) {
             Form::Dashed(least) => whole(token_end(text, body, least, is_dashed)),
             Form::Dotted(least) => whole(token_end(text, body, least, is_dotted)),
             Form::Bearer => token_end(text, body, 16, is_dotted).map(|end| body..end),
+            Form::Basic => basic(text, body),
+            Form::Argument => argument(text, body),
+            Form::Login => {
+                let colon = run_end(text, body, is_dashed);
+                // As in `-u 1000:1000`.
+                let is_login = byte_at(text, colon) == b':' && !byte_at(text, body).is_ascii_digit();
+                is_login.then(|| argument(text, colon + 1)).flatten()
+            }
             Form::Quoted => Some(body..super::pairs::closing_quote(text, body, b'\'', 0)),
             Form::JwtPayload => jwt(text, start),
             Form::Pem => private_key(text, body, &mut pem_end).map(|end| start..end),
@@ -81,19 +98,41 @@ fn token_end(text: &[u8], start: usize, least: usize, within: impl Fn(u8) -> boo
     (is_random && first.iter().all(|byte| within(*byte))).then(|| run_end(text, start, within))
 }
 
+fn basic(text: &[u8], start: usize) -> Option<Range<usize>> {
+    let range = start..run_end(text, start, is_dotted);
+    let login = data_encoding::BASE64.decode(&text[range.clone()]).ok()?;
+    (login.contains(&b':') && login.iter().all(|byte| *byte >= b' ') && str::from_utf8(&login).is_ok()).then_some(range)
+}
+
+fn argument(text: &[u8], start: usize) -> Option<Range<usize>> {
+    match byte_at(text, start) {
+        b'-' => None,
+        quote @ (b'"' | b'\'') => Some(start + 1..super::pairs::closing_quote(text, start + 1, quote, 0)),
+        _ => {
+            let ends =
+                |at: &usize| text[*at] <= b' ' || b"\"\\".contains(&text[*at]) || text[*at..].starts_with(b"%26");
+            Some(start..(start..text.len()).find(ends).unwrap_or(text.len()))
+        }
+    }
+}
+
 fn jwt(text: &[u8], dot: usize) -> Option<Range<usize>> {
     let header = run_start(text, dot, is_dashed);
     let start = header + memmem::find(&text[header..dot], b"eyJ")?;
     Some(start..run_end(text, dot, |byte| is_dashed(byte) || byte == b'.'))
 }
 
+fn is_of_a_key(text: &[u8], label: usize) -> bool {
+    memmem::find(&text[label..text.len().min(label + 40)], b"PRIVATE KEY").is_some()
+}
+
 /// `next_end` remembers the last search for an END line, so that no text is searched twice.
 fn private_key(text: &[u8], label: usize, next_end: &mut usize) -> Option<usize> {
-    memmem::find(&text[label..text.len().min(label + 32)], b"PRIVATE KEY")?;
+    is_of_a_key(text, label).then_some(())?;
     if *next_end < label {
         *next_end = memmem::find(&text[label..], b"-----END ").map_or(usize::MAX, |at| label + at);
     }
-    Some(match *next_end - label < MAX_KEY_BYTES {
+    Some(match *next_end - label < MAX_KEY_BYTES && is_of_a_key(text, *next_end) {
         true => run_end(text, run_end(text, *next_end + 5, |b| b.is_ascii_uppercase() || b == b' '), |b| b == b'-'),
         false => memchr(0, &text[label..]).map_or(text.len(), |at| label + at),
     })

@@ -7,6 +7,7 @@ mod json;
 mod names;
 mod pairs;
 mod pass;
+mod pattern;
 mod personal;
 mod secrets;
 mod tags;
@@ -18,7 +19,7 @@ pub(crate) use tags::{Given, Recall};
 pub use tags::{Recalled, markers};
 
 use gaterook_config::{Invalid, Name};
-use regex::bytes::{Regex, RegexBuilder};
+use pattern::Pattern;
 use secrecy::SecretString;
 use secrets::KnownSecrets;
 use std::borrow::Cow;
@@ -39,7 +40,7 @@ pub struct Masker {
 
 struct Rules {
     secrets: KnownSecrets,
-    patterns: Vec<(Name, Regex)>,
+    patterns: Vec<(Name, Pattern)>,
     tag_key: [u8; 16],
 }
 
@@ -68,7 +69,9 @@ impl Masker {
         tag_key: [u8; 16],
     ) -> Result<Self, Invalid> {
         let compile = |(name, pattern): (&Name, &String)| {
-            compile(pattern).map(|regex| (name.clone(), regex)).map_err(|e| e.at(format_args!("patterns.{name}")))
+            Pattern::new(pattern)
+                .map(|pattern| (name.clone(), pattern))
+                .map_err(|e| e.at(format_args!("patterns.{name}")))
         };
         let patterns = patterns.iter().map(compile).collect::<Result<_, _>>()?;
         let secrets = KnownSecrets::new(secrets).map_err(|cause| Invalid(cause.to_string()))?;
@@ -101,7 +104,7 @@ impl Masker {
             personal::find(bytes, &mut spans);
         }
         for (i, (_, pattern)) in self.rules.patterns.iter().enumerate() {
-            spans.extend(pattern.find_iter(bytes).map(|found| Span { range: found.range(), kind: Kind::Pattern(i) }));
+            spans.extend(pattern.find(bytes).map(|range| Span { range, kind: Kind::Pattern(i) }));
         }
         merged(spans, text)
     }
@@ -123,15 +126,6 @@ fn merged(mut spans: Vec<Span>, text: &str) -> Vec<Span> {
         overlaps
     });
     spans
-}
-
-fn compile(pattern: &str) -> Result<Regex, Invalid> {
-    // With Unicode classes, matching is a hundred times slower. Cells are separated by NUL, so ^ and $ mean a cell's.
-    let regex =
-        RegexBuilder::new(pattern).unicode(false).multi_line(true).line_terminator(0).size_limit(1 << 20).build();
-    let regex =
-        regex.map_err(|cause| Invalid(cause.to_string().lines().last().unwrap_or_default().replace("error: ", "")))?;
-    if regex.is_match(b"") { Err(Invalid::new("the pattern matches empty text")) } else { Ok(regex) }
 }
 
 /// The end of the run of bytes, from `start`, that `within` accepts.

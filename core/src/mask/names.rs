@@ -15,10 +15,15 @@ const CREDENTIALS: &str = "password passwords passwd passphrase pwd secret secre
     sessionkey signingkey secretkeybase keydata passwordhash passworddigest passwordsalt passhash pwdhash tokenhash \
     adminpass dbpass smtppass userpass amzsignature cvv cvc";
 const HEADERS: &str = "authorization cookie";
-const PHONES: &str = "phone phonenumber phoneno mobilenumber msisdn";
+const PHONES: &str = "phone phones phonenumber phoneno mobile mobilenumber mobileno msisdn";
+/// These, and digits, can follow a name without changing what it means.
+const SUFFIXES: [&str; 8] = ["confirmation", "confirm", "prod", "production", "staging", "dev", "old", "new"];
+/// These mean something only as the whole name.
+const WHOLE: [(&str, Meaning); 3] =
+    [("pass", Meaning::Credential), ("sig", Meaning::Credential), ("tel", Meaning::Phone)];
 /// An agent needs these to ask for the next page, and they open nothing.
 const CURSORS: [&str; 5] = ["pagetoken", "nexttoken", "continuationtoken", "synctoken", "idempotencytoken"];
-const LONGEST: usize = 20;
+const LONGEST: usize = 32;
 
 struct Endings {
     all: Vec<(&'static [u8], Meaning)>,
@@ -31,7 +36,8 @@ static ENDINGS: LazyLock<Endings> = LazyLock::new(|| {
     let words =
         |(list, meaning): (&'static str, _)| list.split_whitespace().map(move |word| (word.as_bytes(), meaning));
     let (all, mut likely): (Vec<_>, _) = (lists.into_iter().flat_map(words).collect(), vec![false; 1 << 15]);
-    all.iter().filter_map(|(word, _)| last_three(word)).for_each(|i| likely[i] = true);
+    let others = SUFFIXES.into_iter().chain(WHOLE.map(|(word, _)| word)).chain(["value"]).map(str::as_bytes);
+    all.iter().map(|(word, _)| *word).chain(others).filter_map(last_three).for_each(|i| likely[i] = true);
     Endings { all, likely }
 });
 
@@ -52,7 +58,13 @@ pub(super) fn meaning(name: &[u8]) -> Option<Meaning> {
     };
     let is_flag = [&b"is"[..], b"has", b"needs", b"requires"].into_iter().any(starts);
     let (mut buffer, mut start) = ([0; LONGEST], LONGEST);
-    for letter in name.iter().rev().filter(|byte| byte.is_ascii_alphanumeric()).take(LONGEST) {
+    for letter in name
+        .iter()
+        .rev()
+        .skip_while(|byte| byte.is_ascii_digit())
+        .filter(|byte| byte.is_ascii_alphanumeric())
+        .take(LONGEST)
+    {
         start -= 1;
         buffer[start] = letter.to_ascii_lowercase();
     }
@@ -60,8 +72,10 @@ pub(super) fn meaning(name: &[u8]) -> Option<Meaning> {
     if is_flag || !may_have_meaning(letters) || CURSORS.iter().any(|cursor| letters.ends_with(cursor.as_bytes())) {
         return None;
     }
+    let letters = SUFFIXES.iter().find_map(|suffix| letters.strip_suffix(suffix.as_bytes())).unwrap_or(letters);
+    let whole = WHOLE.into_iter().find(|(word, _)| word.as_bytes() == letters).map(|(_, meaning)| meaning);
     let ending = ENDINGS.all.iter().find(|(word, _)| word.last() == letters.last() && letters.ends_with(word));
-    ending.map(|(_, meaning)| *meaning).or((letters == b"pass").then_some(Meaning::Credential))
+    ending.map(|(_, meaning)| *meaning).or(whole)
 }
 
 /// Whether values under this key or in this column are credentials.
@@ -71,10 +85,22 @@ pub fn is_sensitive_name(name: &str) -> bool {
 
 /// A long number under such a name is no card, though one in ten would pass for one.
 pub(super) fn names_an_id(name: &[u8]) -> bool {
+    const NUMBERED: [&str; 8] =
+        ["order", "invoice", "tracking", "serial", "ticket", "receipt", "sequence", "reference"];
+    let name = name.strip_suffix(b"s").unwrap_or(name);
+    let starts = |word: &&str| name.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word.as_bytes()));
     matches!(
         name,
         [b'i' | b'I', b'd' | b'D']
             | [.., b'_' | b'-' | b'.', b'i' | b'I', b'd' | b'D']
             | [.., b'a'..=b'z', b'I', b'd' | b'D']
-    )
+    ) || NUMBERED
+        .iter()
+        .any(|word| starts(word) && name.len() <= word.len() + "_number".len() && !name.ends_with(b"card"))
+}
+
+/// In a table of settings, such a column holds the value of what the one before it names.
+pub(super) fn names_a_value(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    name.ends_with("value") || ["val", "v", "setting"].contains(&name.as_str())
 }

@@ -12,12 +12,13 @@ const MAX_NAME_BYTES: usize = 80;
 
 pub(super) fn find(text: &[u8], personal_data: bool, spans: &mut Vec<Span>) {
     let mut from = 0;
-    for at in memchr::memchr2_iter(b'=', b':', text) {
-        if at < from || before(text, at, 1).is_ascii_digit() {
+    for at in memchr::memchr3_iter(b'=', b':', b'>', text) {
+        if at < from || (before(text, at, 1).is_ascii_digit() && !before(text, at, 2).is_ascii_alphabetic()) {
             continue;
         }
         let found = match text[at..].starts_with(b"://") || text[at..].starts_with(br":\/\/") {
             true => url_password(text, at).map(|range| Span { range, kind: Kind::Secret }),
+            false if text[at] == b'>' => element(text, at).map(|range| Span { range, kind: Kind::Secret }),
             false => pair(text, at, personal_data),
         };
         if let Some(span) = found {
@@ -30,8 +31,39 @@ pub(super) fn find(text: &[u8], personal_data: bool, spans: &mut Vec<Span>) {
 /// The name that ends before `end`, past any quotes and spaces.
 pub(super) fn name_before(text: &[u8], end: usize) -> &[u8] {
     let name = &text[end.saturating_sub(MAX_NAME_BYTES)..end];
-    let name = &name[..run_start(name, name.len(), |byte| matches!(byte, b'"' | b'\'' | b'\\' | b' ' | b']' | b'`'))];
+    let name = &name[..run_start(name, name.len(), |byte| b"\"'\\ \t]`".contains(&byte))];
     &name[run_start(name, name.len(), |byte| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-' | b'.'))..]
+}
+
+/// What `<password>` holds.
+fn element(text: &[u8], close: usize) -> Option<Range<usize>> {
+    let name = name_before(text, Some(close).filter(|close| may_have_meaning(&text[..*close]))?);
+    let opens = before(text, close, name.len() + 1) == b'<' && meaning(name) == Some(Meaning::Credential);
+    let end = opens.then(|| run_end(text, close + 1, |byte| !b"<\n\0".contains(&byte)))?;
+    text[end..].starts_with(b"</").then_some(close + 1..end)
+}
+
+/// `{"name": "DB_PASSWORD", "value": …}` and its like: the word before `value` says what that is.
+fn meaning_of_value(text: &[u8], separator: usize) -> Option<Meaning> {
+    let near = &text[separator.saturating_sub(2 * MAX_NAME_BYTES)..separator];
+    let value = run_start(near, near.len(), |byte| !byte.is_ascii_alphabetic()).checked_sub("value".len())?;
+    let skip = |end| run_start(near, end, |byte| b"\"'\\, \r\n".contains(&byte));
+    meaning(name_before(near, if near[..skip(value)].ends_with(br"\n") { skip(skip(value) - 1) } else { skip(value) }))
+}
+
+/// As in YAML, where a name starts its line, and the value runs to the end of it or over the indented lines below.
+fn line_value(text: &[u8], name: usize, start: usize) -> Option<Range<usize>> {
+    let line = run_start(text, name, |byte| byte == b' ');
+    let line_end = |from| run_end(text, from, |byte| byte != b'\n' && byte != 0);
+    if !matches!(before(text, line, 1), b'\n' | 0) || b"\"'\\{[".contains(&byte_at(text, start)) {
+        return None;
+    }
+    let mut end = line_end(start);
+    let is_indented = |next: usize| run_end(text, next, |byte| byte == b' ') - next > name - line;
+    while b"|>".contains(&byte_at(text, start)) && byte_at(text, end) == b'\n' && is_indented(end + 1) {
+        end = line_end(end + 1);
+    }
+    Some(start..end - usize::from(before(text, end, 1) == b'\r'))
 }
 
 fn pair(text: &[u8], separator: usize, personal_data: bool) -> Option<Span> {
@@ -44,11 +76,14 @@ fn pair(text: &[u8], separator: usize, personal_data: bool) -> Option<Span> {
     let in_path = text[separator] == b':' && last != b'"' && before(text, separator, name.len() + 1) == b':';
     let in_tag =
         text[..separator - name.len()].ends_with("‹".as_bytes()) && byte_at(text, separator + 14) == "›".as_bytes()[0];
-    let meaning = meaning(name).filter(|_| !in_tag && (!in_path || byte_at(text, separator + 1) == b' '))?;
+    let meaning = if name.eq_ignore_ascii_case(b"value") { meaning_of_value(text, separator) } else { meaning(name) };
+    let is_directory = name.ends_with(b"PWD") && name.len() <= "OLDPWD".len() && byte_at(text, separator + 1) == b'/';
+    let meaning =
+        meaning.filter(|_| !is_directory).filter(|_| !in_tag && (!in_path || byte_at(text, separator + 1) == b' '))?;
     let mut start = run_end(text, separator + 1, |byte| byte == b'=' || byte == b'>');
     // After `password=`, a space means that it is empty.
     if text[separator] == b':'
-        || last == b' '
+        || last.is_ascii_whitespace()
         || start > separator + 1
         || matches!(byte_at(text, start + 1), b'"' | b'\'')
     {
@@ -60,7 +95,10 @@ fn pair(text: &[u8], separator: usize, personal_data: bool) -> Option<Span> {
         let range = start..start + run_start(&text[start..], end - start, |byte| !byte.is_ascii_digit());
         return (personal_data && is_phone_number(&text[range.clone()])).then_some(Span { range, kind: Kind::Phone });
     }
-    Some(Span { range: value(text, separator, start, meaning)?, kind: Kind::Secret })
+    let range = value(text, separator, start, meaning)?;
+    let is_yaml = text[separator] == b':' && start > separator + 1 && last.is_ascii_alphanumeric();
+    let range = is_yaml.then(|| line_value(text, separator - name.len(), start)).flatten().unwrap_or(range);
+    Some(Span { range, kind: Kind::Secret })
 }
 
 fn value(text: &[u8], separator: usize, start: usize, meaning: Meaning) -> Option<Range<usize>> {
@@ -84,8 +122,9 @@ fn value(text: &[u8], separator: usize, start: usize, meaning: Meaning) -> Optio
     };
     let is_bare = range.start == start;
     let says_nothing = |word: &[u8]| text[range.clone()].eq_ignore_ascii_case(word);
-    let nothing = [&b"null"[..], b"true", b"false", b"none", b"nil", b"?", b"[]", b"{}"];
-    (!(is_bare && nothing.into_iter().any(says_nothing))).then_some(range)
+    // The rest of these go on from a message such as "invalid token: expired".
+    let nothing = "null true false none nil ? [] {} expired invalid missing required not connection";
+    (!(is_bare && nothing.split(' ').map(str::as_bytes).any(says_nothing))).then_some(range)
 }
 
 /// Where a string ends, given how many backslashes its opening quote had.
@@ -150,6 +189,11 @@ fn url_password(text: &[u8], scheme_end: usize) -> Option<Range<usize>> {
     let user = run_end(text, scheme_end + 1, |byte| byte == b'/' || byte == b'\\');
     let is_plain = |byte: u8| byte > b' ' && !matches!(byte, b'"' | b'\'' | b'<' | b'>');
     let colon = run_end(text, user, |byte| is_plain(byte) && !matches!(byte, b':' | b'/' | b'?' | b'['));
+    // A user with no password is a token, if it is as long as one.
+    let at = run_end(text, user, |byte| byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'-');
+    if byte_at(text, at) == b'@' && at - user >= 20 && text[user..at].iter().any(u8::is_ascii_digit) {
+        return Some(user..at);
+    }
     let after_port = run_end(text, colon + 1, |byte| byte.is_ascii_digit());
     if byte_at(text, colon) != b':'
         || (after_port > colon + 1 && matches!(byte_at(text, after_port), b'/' | b'?' | b',' | b'\\'))

@@ -1,6 +1,6 @@
 //! One piece of masking: it replaces what the finders found, and what names and field rules say to hide.
 
-use super::names::{Meaning, meaning, names_an_id};
+use super::names::{Meaning, meaning, names_a_value, names_an_id};
 use super::{Given, Kind, MASKED, Masker, SECRET, Span, json, personal, tags};
 use crate::output::{Concealment, Form, Slot, Table};
 use gaterook_config::Path;
@@ -13,12 +13,11 @@ pub(crate) struct Pass<'a> {
     /// How many values it has changed.
     pub count: usize,
     pub given: Given,
-    scratch: Vec<u8>,
 }
 
 impl<'a> Pass<'a> {
     pub fn new(masker: &'a Masker) -> Self {
-        Self { masker, count: 0, given: Given::default(), scratch: Vec::new() }
+        Self { masker, count: 0, given: Given::default() }
     }
 
     pub fn text<'t>(&mut self, text: &'t str) -> Cow<'t, str> {
@@ -71,7 +70,8 @@ impl<'a> Pass<'a> {
                 Concealment::None if super::is_sensitive_name(name) => Concealment::Credential,
                 concealment => concealment.clone(),
             };
-            (concealment, meaning == Some(Meaning::Phone) && self.masker.personal_data, names_an_id(name.as_bytes()))
+            let holds_phones = meaning == Some(Meaning::Phone) && self.masker.personal_data;
+            (concealment, holds_phones, names_an_id(name.as_bytes()), i > 0 && names_a_value(name))
         };
         let columns: Vec<_> = table.columns.iter().enumerate().map(rule).collect();
         table.columns.iter_mut().chain(&mut table.types).for_each(|name| self.string(name));
@@ -79,10 +79,13 @@ impl<'a> Pass<'a> {
         let spans = self.masker.find(&table.text);
         // The masked text goes after the rest, so that no other cell moves.
         let (mut spans, mut out, text) = (spans.as_slice(), String::new(), table.text.as_str());
-        for (slot, (concealment, holds_phones, holds_ids)) in table.cells.iter_mut().zip(columns.iter().cycle()) {
+        let mut cell = "";
+        for (slot, (concealment, holds_phones, holds_ids, holds_values)) in
+            table.cells.iter_mut().zip(columns.iter().cycle())
+        {
             spans = &spans[spans.iter().take_while(|span| span.range.end <= slot.range.start).count()..];
             let inside = &spans[..spans.iter().take_while(|span| span.range.start < slot.range.end).count()];
-            let (cell, start) = (&text[slot.range.clone()], out.len());
+            let (previous, start) = (std::mem::replace(&mut cell, &text[slot.range.clone()]), out.len());
             match (concealment, inside) {
                 (Concealment::Derived, _) => out.push_str(MASKED),
                 _ if slot.form == Form::Null => continue,
@@ -90,6 +93,10 @@ impl<'a> Pass<'a> {
                 (Concealment::Credential, _) => out.push_str(SECRET),
                 (Concealment::Field(rule), _) => self.field(rule, cell, &mut out),
                 (Concealment::Within(rules), _) => self.within(rules, cell, &mut out),
+                _ if *holds_values && !previous.contains(' ') && super::is_sensitive_name(previous) => {
+                    out.push_str(SECRET)
+                }
+                (_, []) if self.hides_in_binary(cell) => out.push_str(MASKED),
                 (_, []) if *holds_phones && personal::is_phone_number(cell.as_bytes()) => {
                     self.mark(Kind::Phone, cell, &mut out)
                 }
@@ -103,6 +110,12 @@ impl<'a> Pass<'a> {
             self.count += 1;
         }
         table.text.push_str(&out);
+    }
+
+    /// Hex would carry past the finders whatever text the bytes hold.
+    fn hides_in_binary(&self, cell: &str) -> bool {
+        let bytes = cell.strip_prefix("\\x").and_then(|hex| data_encoding::HEXLOWER.decode(hex.as_bytes()).ok());
+        bytes.is_some_and(|bytes| !self.masker.find(&String::from_utf8_lossy(&bytes)).is_empty())
     }
 
     /// Appends `text[within]` with a marker for each span.
@@ -127,9 +140,12 @@ impl<'a> Pass<'a> {
             Kind::Email => "email",
             Kind::Phone => "phone",
         };
-        self.scratch.clear();
-        personal::canonical(kind, value, &mut self.scratch);
-        let hash = tags::hash(&rules.tag_key, label, None, &self.scratch);
+        // Any other spelling has its own tag, or handing one back could compare with a value that the row does not have.
+        let value = match kind {
+            Kind::Email => &*percent_encoding::percent_decode_str(value).decode_utf8_lossy(),
+            _ => value,
+        };
+        let hash = tags::hash(&rules.tag_key, label, None, value.as_bytes());
         self.given.add(hash, value, None);
         tags::write(label, hash, out);
     }

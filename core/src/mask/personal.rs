@@ -8,7 +8,8 @@ use std::ops::Range;
 /// The lengths of the groups of digits that cards are written in.
 const CARDS: [&[usize]; 7] = [&[16], &[15], &[14], &[4, 4, 4, 4, 3], &[4, 4, 4, 4], &[4, 6, 5], &[4, 6, 4]];
 /// Those of phone numbers that start with a trunk 0.
-const NATIONAL: [&[usize]; 11] = [
+const NATIONAL: [&[usize]; 12] = [
+    &[4, 2, 4, 4],
     &[2, 2, 2, 2, 2],
     &[2, 4, 4],
     &[2, 8],
@@ -53,16 +54,6 @@ pub(super) fn is_phone_number(text: &[u8]) -> bool {
         && text.iter().all(|b| b"0123456789+-./() x".contains(b))
 }
 
-/// One spelling for each value, so that it has one tag.
-pub(super) fn canonical(kind: Kind, text: &str, out: &mut Vec<u8>) {
-    match kind {
-        Kind::Email if text.contains('%') => out.extend(percent_encoding::percent_decode_str(text)),
-        Kind::Iban | Kind::Card | Kind::Phone => out.extend(text.bytes().filter(u8::is_ascii_alphanumeric)),
-        _ => out.extend(text.bytes()),
-    }
-    out.make_ascii_lowercase();
-}
-
 fn email(text: &[u8], at: usize) -> Option<Range<usize>> {
     let domain = if text[at] == b'@' { at + 1 } else { text[at..].starts_with(b"%40").then_some(at + 3)? };
     // Accented Latin letters. Other scripts put no space before an address, and would be swallowed.
@@ -72,6 +63,13 @@ fn email(text: &[u8], at: usize) -> Option<Range<usize>> {
     let end = run_start(text, end, |byte| byte == b'.' || byte == b'-').max(domain);
     let last_label = run_start(text, end, |byte| byte.is_ascii_alphabetic()).max(domain);
     if end - last_label < 2 || last_label < domain + 2 || text[last_label - 1] != b'.' {
+        return None;
+    }
+    // A systemd unit, or an image for a dense screen.
+    if "service socket timer mount scope png jpg jpeg svg webp"
+        .split(' ')
+        .any(|word| word.as_bytes() == &text[last_label..end])
+    {
         return None;
     }
     let in_local = |i: &usize| {
@@ -88,7 +86,7 @@ fn email(text: &[u8], at: usize) -> Option<Range<usize>> {
     let start = (0..at).rev().take_while(in_local).last()?;
     let start = if before(text, start, 1) == b'%' { (start + 2).min(at) } else { start };
     // A URL's user is not an address.
-    (start < at && !text[..start].ends_with(b"://")).then_some(start..end)
+    (start < at && !text[..start].ends_with(b"://") && &text[start..at] != b"git").then_some(start..end)
 }
 
 /// What the `length` digits at `start` begin, or follow the first letters of.
@@ -102,23 +100,28 @@ fn number(text: &[u8], start: usize, length: usize) -> Option<Span> {
         .map(span(Kind::Iban, start - 2)),
         (_, b'(') if length == 3 && byte_at(text, start + 3) == b')' => {
             let rest = start + 4 + usize::from(byte_at(text, start + 4) == b' ');
-            grouped(text, rest, &[3, 4], b"-. ").map(span(Kind::Phone, start - 1))
+            let shapes: &[&[usize]] = if text[start] == b'0' { &[&[4, 4], &[3, 4]] } else { &[&[3, 4]] };
+            shapes.iter().find_map(|shape| grouped(text, rest, shape, b"-. ")).map(span(Kind::Phone, start - 1))
         }
         // Part of a UUID, a fraction or a version.
         (b'0'..=b'9' | b'a'..=b'f' | b'A'..=b'F', b'-' | b'.')
             if !text[..start].ends_with(b"1-") || !starts_word(text, start - 2) =>
         {
-            (length >= 14 && before(text, start, 1) == b'-' && before(text, start, 2).is_ascii_alphabetic())
+            (length >= 14 && before(text, start, 2).is_ascii_alphabetic())
                 .then(|| card(text, start, length))?
                 .map(span(Kind::Card, start))
         }
         _ if !starts_word(text, start) => None,
         _ if text[start] == b'0' => {
-            let mut shapes = NATIONAL.iter().filter(|shape| shape[0] == length && byte_at(text, start + 1) != b'0');
+            let is_abroad = byte_at(text, start + 1) == b'0';
+            let mut shapes =
+                NATIONAL.iter().filter(|shape| shape[0] == length && is_abroad == (**shape == [4, 2, 4, 4]));
             // With no check digits to go by, a row of more numbers is taken for what it looks like.
             let stands_alone = |end: &usize| byte_at(text, *end) != b' ' || !byte_at(text, end + 1).is_ascii_digit();
             shapes
-                .find_map(|shape| grouped(text, start, shape, b"- ").filter(stands_alone))
+                .find_map(|shape| {
+                    grouped(text, start, shape, if shape.len() == 5 { b"- ." } else { b"- " }).filter(stands_alone)
+                })
                 .map(span(Kind::Phone, start))
         }
         _ if length == 3 && text[start] >= b'2' => {
@@ -140,7 +143,8 @@ fn grouped(text: &[u8], start: usize, lengths: &[usize], separators: &[u8]) -> O
         end += length;
     }
     let (next, after) = (byte_at(text, end), byte_at(text, end + 1));
-    let goes_on = next.is_ascii_alphanumeric() || (matches!(next, b'.' | b'-' | b':') && after.is_ascii_hexdigit());
+    let goes_on = next.is_ascii_alphanumeric()
+        || ((matches!(next, b'.' | b'-') || (next == b':' && lengths.len() > 1)) && after.is_ascii_hexdigit());
     (!goes_on).then_some(end)
 }
 

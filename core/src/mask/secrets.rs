@@ -1,6 +1,6 @@
 //! The vault's own secrets, in each form that they commonly turn up in.
 
-use super::{Kind, Span};
+use super::{Kind, Span, before, run_end, run_start};
 use aho_corasick::{AhoCorasick, AhoCorasickKind, Anchored, BuildError, Input, MatchKind, StartKind};
 use data_encoding::{BASE64_NOPAD, BASE64URL_NOPAD, HEXLOWER, HEXUPPER};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
@@ -54,6 +54,29 @@ impl KnownSecrets {
     }
 
     pub fn find(&self, text: &[u8], spans: &mut Vec<Span>) {
+        self.find_unbroken(text, spans);
+        let mut from = 0;
+        for at in memchr::memchr2_iter(b'\n', b'\\', text) {
+            if at >= from
+                && let Some((joined, places)) = unwrapped(text, at)
+            {
+                let mut found = Vec::new();
+                self.find_unbroken(&joined, &mut found);
+                let place = |at: usize| {
+                    let (in_joined, in_text) = places[places.partition_point(|(start, _)| *start <= at) - 1];
+                    in_text + at - in_joined
+                };
+                spans.extend(
+                    found
+                        .into_iter()
+                        .map(|Span { range, kind }| Span { range: place(range.start)..place(range.end - 1) + 1, kind }),
+                );
+                from = place(joined.len()) + 2;
+            }
+        }
+    }
+
+    fn find_unbroken(&self, text: &[u8], spans: &mut Vec<Span>) {
         for (at, four) in text.array_windows().enumerate().step_by(self.stride) {
             if self.fours[place(four) / 64] >> (place(four) % 64) & 1 == 1 {
                 let starts = (at + 1).saturating_sub(self.stride)..=at;
@@ -62,6 +85,27 @@ impl KnownSecrets {
                 spans.extend(found.map(|found| Span { range: found.range(), kind: Kind::Secret }));
             }
         }
+    }
+}
+
+/// For each line: where it starts once they are joined, and in the text.
+type Places = Vec<(usize, usize)>;
+
+/// Encoders wrap Base64 at 60 to 76 columns. If this line break ends such a line, joins it to those that follow.
+fn unwrapped(text: &[u8], line_break: usize) -> Option<(Vec<u8>, Places)> {
+    let is_base64 = |byte: u8| byte.is_ascii_alphanumeric() || b"+/-_".contains(&byte);
+    let mut end = line_break - usize::from(before(text, line_break, 1) == b'\r');
+    text.get(end.checked_sub(60)?..end)?.iter().rev().all(|byte| is_base64(*byte)).then_some(())?;
+    let (mut start, mut joined, mut places) = (run_start(text, end, is_base64), Vec::new(), Vec::new());
+    loop {
+        places.push((joined.len(), start));
+        joined.extend(&text[start..end]);
+        let mut breaks = [&b"\n"[..], b"\r\n", br"\n", br"\r\n"].into_iter().filter(|_| end - start >= 60);
+        let Some(line_break) = breaks.find(|line_break| text[end..].starts_with(line_break)) else {
+            return Some((joined, places));
+        };
+        start = run_end(text, end + line_break.len(), |byte| byte == b' ');
+        end = run_end(text, start, is_base64);
     }
 }
 

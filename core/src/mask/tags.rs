@@ -6,7 +6,7 @@ use data_encoding::BASE32_DNSSEC;
 use gaterook_config::Path;
 use parking_lot::Mutex;
 use regex::Regex;
-use siphasher::sip::SipHasher24;
+use siphasher::sip::SipHasher13;
 use std::collections::{HashMap, VecDeque};
 use std::hash::Hasher;
 use std::ops::Range;
@@ -21,7 +21,7 @@ const MAX_VALUE_BYTES: usize = 1024;
 
 /// A pattern's tags are the same everywhere. A field rule's are its own, so that no pattern can mint one.
 pub(super) fn hash(key: &[u8; 16], label: &str, rule: Option<&Path>, value: &[u8]) -> u64 {
-    let mut hasher = SipHasher24::new_with_key(key);
+    let mut hasher = SipHasher13::new_with_key(key);
     // No text holds these two bytes.
     for part in [label].into_iter().chain(rule.iter().flat_map(|rule| rule.parts()).map(String::as_str)) {
         hasher.write(part.as_bytes());
@@ -36,7 +36,7 @@ pub(super) fn write(label: &str, hash: u64, out: &mut String) {
     out.push('‹');
     out.push_str(label);
     out.push(':');
-    BASE32_DNSSEC.encode_append(&hash.to_be_bytes(), out);
+    out.push_str(BASE32_DNSSEC.encode_mut_str(&hash.to_be_bytes(), &mut [0; 13]));
     out.push('›');
 }
 

@@ -50,14 +50,18 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct Search {
+    /// Only calls by this client
     #[arg(long, value_name = "NAME")]
     client: Option<Name>,
+    /// Only calls through this endpoint
     #[arg(long, value_name = "NAME")]
     endpoint: Option<Name>,
+    /// Only calls to this connection
     #[arg(long, value_name = "NAME")]
     connection: Option<Name>,
-    #[arg(long, value_name = "NAME")]
-    tool: Option<Name>,
+    /// As in sql_query, or shop.sql_query
+    #[arg(long, value_parser = tool, value_name = "NAME")]
+    tool: Option<(Option<Name>, Name)>,
     /// run, review or refuse
     #[arg(long)]
     decision: Option<Verdict>,
@@ -73,6 +77,7 @@ pub struct Times {
     /// How long ago, as in 2h; or a time, local unless it has an offset, as in "2027-01-04 09:30"
     #[arg(long, value_parser = moment, value_name = "TIME")]
     since: Option<Timestamp>,
+    /// The same forms as --since
     #[arg(long, value_parser = moment, value_name = "TIME")]
     until: Option<Timestamp>,
 }
@@ -96,7 +101,8 @@ pub enum Format {
 impl Search {
     pub fn filter(self) -> Filter {
         let Self { client, endpoint, connection, tool, decision, trace, times: Times { since, until } } = self;
-        let tool = tool.map(|tool| tool.to_string());
+        let (of_tool, tool) = tool.map(|(connection, tool)| (connection, tool.to_string())).unzip();
+        let connection = of_tool.flatten().or(connection);
         Filter { client, endpoint, connection, tool, decision, trace, setup: false, since, until }
     }
 }
@@ -195,6 +201,11 @@ fn export(context: &Context, mut filter: Filter, format: Format) -> Done {
         next = page.next;
     }
     Ok(())
+}
+
+fn tool(text: &str) -> Result<(Option<Name>, Name), gaterook_config::Invalid> {
+    let (connection, tool) = text.split_once('.').map_or((None, text), |(connection, tool)| (Some(connection), tool));
+    Ok((connection.map(str::parse).transpose()?, tool.parse()?))
 }
 
 fn moment(text: &str) -> Result<Timestamp, &'static str> {

@@ -32,7 +32,7 @@ impl Command {
             }
             Self::Diff(Source { file, prune }) => {
                 let (config, confirmed) = (Config::load(&file)?, Default::default());
-                context.print_changes(&context.call(&Apply {
+                context.print_changes(&context.preview(&Apply {
                     config,
                     prune,
                     dry_run: true,

@@ -27,7 +27,7 @@ impl Document {
             self.config.merge(config);
         }
         self.config.validate()?;
-        warnings.extend(self.config.idle_limits().difference(&earlier.idle_limits()).cloned());
+        warnings.extend(self.config.warnings().difference(&earlier.warnings()).cloned());
         self.settle_connections(&earlier)?;
         self.drop_orphans();
         self.end_outdated_bypasses(&earlier);

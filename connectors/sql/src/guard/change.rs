@@ -1,8 +1,13 @@
 //! The lineage of statements that change rows.
 
+use super::json;
 use super::lineage::{Lineage, Scope};
 use super::shape::{Shape, Taint, derived};
-use sqlparser::ast::{FromTable, SelectItem, Statement, TableFactor, TableObject, TableWithJoins, UpdateTableFromKind};
+use gaterook_core::Concealment;
+use sqlparser::ast::{
+    Assignment, AssignmentTarget, Expr, FromTable, Insert, SelectItem, SetExpr, Statement, TableFactor, TableObject,
+    TableWithJoins, UpdateTableFromKind,
+};
 use std::mem::take;
 
 impl Lineage<'_> {
@@ -22,6 +27,7 @@ impl Lineage<'_> {
                     (Some("excluded".into()), Shape::unknown(None)),
                 ];
                 let mut scope = Scope { sources, outer: Some(outer) };
+                self.withhold_inserted(insert, &target);
                 let (source, its_tables) =
                     insert.source.take().map(|source| self.query_with_sources(*source, outer)).unwrap_or_default();
                 let returned = self.returning(insert.returning.take(), &target, &mut scope);
@@ -35,8 +41,7 @@ impl Lineage<'_> {
                 let (UpdateTableFromKind::BeforeSet(others) | UpdateTableFromKind::AfterSet(others)) =
                     update.from.unwrap_or(UpdateTableFromKind::AfterSet(Vec::new()));
                 let (mut scope, star) = self.targets(vec![update.table], others, outer);
-                let assigned = self.uses(&mut update.assignments, &scope);
-                self.store(&assigned);
+                update.assignments.into_iter().for_each(|assignment| self.assign(assignment, &scope));
                 self.uses(&mut update.selection, &scope);
                 self.uses(&mut update.order_by, &scope);
                 self.uses(&mut update.limit, &scope);
@@ -62,6 +67,38 @@ impl Lineage<'_> {
                 let used = self.uses(&mut statement, outer);
                 self.store(&used);
                 Shape::unknown(used)
+            }
+        }
+    }
+
+    /// A masked field may be made from its own old value. Written anywhere else, it would be out of its rule's reach.
+    fn assign(&mut self, Assignment { target, mut value }: Assignment, scope: &Scope<'_>) {
+        let target = match target {
+            AssignmentTarget::ColumnName(name) => name.0.iter().map(|part| part.as_ident().cloned()).collect(),
+            AssignmentTarget::Tuple(_) => None,
+        };
+        let field = target.and_then(|name| self.column(&Expr::CompoundIdentifier(name), scope)?.taint);
+        let is_own = |expr| self.column(expr, scope).is_some_and(|column| column.taint == field);
+        let is_edit = json::edit(&value).is_some_and(|(document, rest)| {
+            is_own(document) && rest.into_iter().all(|argument| matches!(argument, Expr::Value(_)))
+        });
+        if field.is_some() {
+            self.withhold(&value);
+        }
+        let used = self.uses(&mut value, scope);
+        if !field.is_some_and(|field| is_edit || matches!(field.concealment, Concealment::Field(_))) {
+            self.store(&used);
+        }
+    }
+
+    fn withhold_inserted(&mut self, insert: &Insert, target: &Shape) {
+        let Some(SetExpr::Values(values)) = insert.source.as_ref().map(|source| &*source.body) else { return };
+        for (position, value) in values.rows.iter().flat_map(|row| row.iter().enumerate()) {
+            let name =
+                insert.columns.get(position).and_then(|name| name.0.last()?.as_ident()).map(|name| self.fold(name));
+            let named = name.map(|name| target.columns.iter().find(|column| column.name.as_ref() == Some(&name)));
+            if named.unwrap_or(target.columns.get(position)).is_some_and(|column| column.taint.is_some()) {
+                self.withhold(value);
             }
         }
     }

@@ -14,7 +14,7 @@ use sqlparser::ast::{
     SelectItem, SelectItemQualifiedWildcardKind, SetExpr, SetOperator, SetQuantifier, TableAlias, TableFactor,
     TableWithJoins, With,
 };
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::mem::{replace, take};
 use std::sync::Arc;
 
@@ -48,6 +48,8 @@ pub struct Findings {
     /// Each tag that is compared with something, and that thing's type.
     pub bindings: BTreeMap<String, Option<String>>,
     pub tags_compared: usize,
+    /// Those that stand for values of a masked field, as they are spelt.
+    pub constants: BTreeSet<String>,
     recursed: bool,
 }
 

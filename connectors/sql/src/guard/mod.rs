@@ -1,6 +1,7 @@
 //! Scope and masked fields, for every engine. An engine only says what its catalogue holds.
 
 mod change;
+mod json;
 mod lineage;
 mod rules;
 mod shape;
@@ -75,7 +76,7 @@ impl Guard {
         let world = self.world(engine, &statement.names, freshness).await?;
         let masks_anything =
             world.values().flat_map(|known| &known.concealments).any(|hides| *hides != Concealment::None);
-        if !self.rules.exist() && !masks_anything && tags.is_empty() {
+        if !self.rules.exist() && !masks_anything && !statement.names_a_credential && tags.is_empty() {
             return Ok(statement);
         }
         let definitions: usize =
@@ -110,6 +111,17 @@ impl Guard {
                 lineage.found.out_of_scope.is_none()
             };
             Ok(names.iter().map(is_in_scope).collect())
+        })
+        .await
+    }
+
+    /// The columns of a relation in which something is masked.
+    pub async fn masked_columns(&self, engine: &dyn Engine, name: Name) -> Result<Vec<bool>, Fault> {
+        let world = self.world(engine, &[name.clone()].into(), Freshness::Recent).await?;
+        let (rules, dialect) = (self.rules.clone(), engine.dialect());
+        statement::with_stack_for(usize::MAX, move || {
+            let shape = Lineage::new(dialect, &rules, &world, &[], &mut HashMap::new()).table(&name);
+            Ok(shape.taints().map(Option::is_some).collect())
         })
         .await
     }
@@ -181,9 +193,12 @@ fn conclude(
     tags: &[Recalled],
     dialect: Dialect,
 ) -> Result<(), Fault> {
+    statement.withhold(&found.constants, dialect);
     if let Some(name) = found.out_of_scope {
-        statement
-            .reclassify(Class::Forbidden, format!("`{name}` does not exist, or is out of this connection's scope"));
+        let why = format!(
+            "`{name}` does not exist, or is out of scope; sql_list_tables and sql_describe_table show what is here"
+        );
+        statement.reclassify(Class::Forbidden, why);
         return Ok(());
     } else if let Some(hidden) = found.stored.filter(|hidden| hidden.by_rule) {
         statement.reclassify(
@@ -200,11 +215,10 @@ fn conclude(
     let binding =
         |tag: &Recalled| Some(Binding { type_name: found.bindings.get(&tag.marker)?.clone(), tag: tag.clone() });
     statement.bind(tags.iter().filter_map(binding).collect(), dialect)?;
-    statement.discreet = found.near_masked
-        && (found.probe.is_some() || shape.row().is_some() || statement.class.changes())
-        || !tags.is_empty();
+    let shows_masked = found.probe.is_some() || shape.row().is_some();
+    statement.discreet = shows_masked || (found.near_masked && statement.class.changes()) || !tags.is_empty();
     // A plan has columns of its own.
-    statement.shape = (!statement.explains && (found.near_masked || found.probe.is_some())).then_some(shape);
+    statement.shape = (!statement.explains && (found.near_masked || shows_masked)).then_some(shape);
     if let Some(Hidden { field, .. }) = found.probe.as_deref() {
         if statement.class == Class::Read {
             statement.reclassify(

@@ -15,6 +15,17 @@ pub struct Hidden {
     pub by_rule: bool,
 }
 
+impl Hidden {
+    /// Whether the whole value is a masked field's own.
+    pub fn is_whole(&self) -> bool {
+        matches!(self.concealment, Concealment::Field(_) | Concealment::Credential)
+    }
+
+    pub fn credential(name: &str) -> Arc<Self> {
+        Arc::new(Self { field: name.into(), concealment: Concealment::Credential, by_rule: false })
+    }
+}
+
 #[derive(Debug, Clone, Default)]
 pub struct Column {
     pub name: Option<String>,

@@ -1,11 +1,12 @@
 //! What the names in an expression mean. Where a name could mean several things, it is taken to mean them all.
 
+use super::json;
 use super::lineage::{Lineage, Scope, take_query};
 use super::shape::{Column, Hidden, Shape, Taint, derived};
-use gaterook_core::{Concealment, Recalled};
+use gaterook_core::{Concealment, Recalled, is_sensitive_name};
 use sqlparser::ast::{
     AccessExpr, BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, InTarget,
-    ObjectName, Query, TableFactor, Value, VisitMut, VisitorMut,
+    ObjectName, Query, TableFactor, TypedString, Value, VisitMut, VisitorMut, visit_expressions,
 };
 use std::convert::Infallible;
 use std::mem::replace;
@@ -55,13 +56,17 @@ impl<'a> Lineage<'a> {
         }
     }
 
-    /// None unless the expression is just a name.
-    fn column(&self, expr: &Expr, scope: &Scope<'_>) -> Option<Column> {
+    /// None unless the expression is just a name, or a path into one.
+    pub(super) fn column(&self, expr: &Expr, scope: &Scope<'_>) -> Option<Column> {
         let parts: Vec<_> = match expr {
             Expr::Nested(inner) => return self.column(inner, scope).map(|column| Column { name: None, ..column }),
             Expr::Identifier(name) => vec![self.fold(name)],
             Expr::CompoundIdentifier(parts) => parts.iter().map(|part| self.fold(part)).collect(),
-            _ => return None,
+            _ => {
+                let (document, keys) = json::access(expr)?;
+                let taint = keys.into_iter().try_fold(self.column(document, scope)?.taint, json::descend)?;
+                return Some(Column { taint, ..Column::default() });
+            }
         };
         let (name, qualifiers) = parts.split_last()?;
         let table = qualifiers.last().filter(|table| scope.named(table).next().is_some());
@@ -97,6 +102,11 @@ impl<'a> Lineage<'a> {
         let columns = shapes.iter().flat_map(|shape| &shape.columns);
         if SYSTEM_COLUMNS.contains(&name) {
             None
+        } else if is_sensitive_name(name)
+            && !self.rules.might_mask(name)
+            && shapes.iter().any(|shape| shape.rest.is_some())
+        {
+            Some(Hidden::credential(name))
         } else if ROW_IDS.contains(&name) {
             let keys = columns.filter(|column| column.type_name.as_ref().is_some_and(|name| name.contains("int")));
             derived(keys.map(|column| &column.taint))
@@ -107,6 +117,20 @@ impl<'a> Lineage<'a> {
             let hidden = || Hidden { field: name.into(), concealment: Concealment::Derived, by_rule: true }.into();
             (self.rules.might_mask(name) && shapes.iter().all(|shape| shape.rest.is_none())).then(hidden)
         }
+    }
+
+    /// Notes the constants in what a masked field is compared with or set to, which the audit must not keep.
+    pub(super) fn withhold(&mut self, expr: &Expr) {
+        let _: ControlFlow<()> = visit_expressions(expr, |expr| {
+            let constant = match expr {
+                Expr::Value(value) | Expr::TypedString(TypedString { value, .. }) if self.tag(expr).is_none() => {
+                    Some(&value.value)
+                }
+                _ => None,
+            };
+            self.found.constants.extend(constant.filter(|value| **value != Value::Null).map(Value::to_string));
+            ControlFlow::Continue(())
+        });
     }
 
     fn tag(&self, expr: &Expr) -> Option<&'a Recalled> {
@@ -142,6 +166,10 @@ impl Uses<'_, '_, '_> {
         self.taint = derived([&self.taint, taint]);
     }
 
+    fn is_masked(&self, expr: &Expr) -> bool {
+        self.lineage.column(expr, self.scope).and_then(|column| column.taint).is_some_and(|hidden| hidden.is_whole())
+    }
+
     /// A field's NULLs are shown, so asking about them tells nothing more.
     fn shows_its_nulls(&self, expr: &Expr) -> bool {
         let column = self.lineage.column(expr, self.scope);
@@ -167,10 +195,20 @@ impl Uses<'_, '_, '_> {
 
     /// True if nothing in the expression is left to look at.
     fn settle(&mut self, expr: &mut Expr) -> bool {
+        if let Some(column) = self.lineage.column(expr, self.scope) {
+            self.add(&column.taint);
+            return true;
+        }
+        if let Expr::BinaryOp { left: operand, .. }
+        | Expr::In { expr: operand, .. }
+        | Expr::Between { expr: operand, .. }
+        | Expr::Like { expr: operand, .. }
+        | Expr::ILike { expr: operand, .. } = &*expr
+            && self.is_masked(operand)
+        {
+            self.lineage.withhold(expr);
+        }
         match expr {
-            Expr::Identifier(_) | Expr::CompoundIdentifier(_) => {
-                self.add(&self.lineage.column(expr, self.scope).and_then(|column| column.taint));
-            }
             Expr::IsNull(operand) | Expr::IsNotNull(operand) => return self.shows_its_nulls(operand),
             // Only whether it has rows is used.
             Expr::Exists { subquery, .. } => _ = self.lineage.query(take_query(subquery), self.scope),
@@ -201,6 +239,13 @@ impl Uses<'_, '_, '_> {
                     (&**root, access_chain.first())
                 {
                     **root = Expr::CompoundIdentifier(vec![table.clone(), column.clone()]);
+                }
+                // SQLite takes a string for a name in `'t'.column`.
+                let is_string = |expr: &Expr| matches!(expr, Expr::Value(_));
+                if is_string(root)
+                    || access_chain.iter().any(|access| matches!(access, AccessExpr::Dot(name) if is_string(name)))
+                {
+                    self.add(&self.scope.everything());
                 }
                 access_chain.retain(|access| !matches!(access, AccessExpr::Dot(Expr::Identifier(_))));
             }

@@ -15,7 +15,7 @@ pub use tree::{Name, NameKind, parse_definition, relations_in, words};
 
 use crate::guard::Shape;
 use gaterook_api::Class;
-use gaterook_core::{Fault, Recalled};
+use gaterook_core::{Fault, Recalled, is_sensitive_name};
 use lexer::{Lexed, Token};
 use std::borrow::Cow;
 use std::collections::BTreeSet;
@@ -43,6 +43,10 @@ pub struct Statement {
     sweeps: bool,
     /// Its words suggest that it copies or renames what it names.
     pub may_move_data: bool,
+    /// A name or string in it ends as a credential's name does.
+    pub names_a_credential: bool,
+    /// The text for the audit, if that must differ.
+    pub on_record: Option<String>,
 
     /// What to mask in its result.
     pub shape: Option<Shape>,
@@ -74,6 +78,8 @@ impl Statement {
             opaque: None,
             sweeps: false,
             may_move_data: false,
+            names_a_credential: false,
+            on_record: None,
             shape: None,
             probes_masked: false,
             discreet: false,
@@ -90,6 +96,21 @@ impl Statement {
     /// Why there is no telling which tables it reaches.
     pub fn unchecked(&self, has_scope: bool) -> Option<Cow<'static, str>> {
         self.opaque.clone().or((self.sweeps && has_scope).then_some("it reaches tables without naming them".into()))
+    }
+
+    /// Keeps these constants out of the audit.
+    pub fn withhold(&mut self, constants: &BTreeSet<String>, dialect: Dialect) {
+        let Some(lexed) = (!constants.is_empty()).then(|| Lexed::new(&self.text, dialect).ok()).flatten() else {
+            return;
+        };
+        let bare = |text: &str| text.replace(['\'', '"', '\\'], "");
+        let constants: BTreeSet<_> = constants.iter().map(|constant| bare(constant)).collect();
+        let (mut text, mut from) = (String::new(), 0);
+        for token in lexed.tokens.iter().filter(|token| constants.contains(&bare(lexed.text_of(token)))) {
+            text = text + &self.text[from..token.range.start] + "‹masked›";
+            from = token.range.end;
+        }
+        self.on_record = Some(text + &self.text[from..]);
     }
 
     /// Puts a placeholder where each tag stands.
@@ -159,7 +180,9 @@ fn classify_text(sql: &str, dialect: Dialect) -> Result<Statement, Fault> {
     } else {
         classify_tokens(&lexed, &lexed.tokens)?
     };
-    Ok(Statement { text: lexed.text, ..statement })
+    let names_a_credential =
+        lexed.tokens.iter().any(|token| lexed.text_of(token).split(['.', ',']).any(is_sensitive_name));
+    Ok(Statement { text: lexed.text, names_a_credential, ..statement })
 }
 
 /// A trigger's or routine's body has semicolons of its own. Such a statement is a schema change in any case, and
