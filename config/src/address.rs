@@ -1,6 +1,6 @@
 //! Connection URLs. No error here repeats any part of the text, since any part may be a misplaced password.
 
-use crate::{Invalid, serde_as_text};
+use crate::{Invalid, serde_as_text, spellings, words};
 use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use secrecy::{ExposeSecret, SecretString};
 use std::collections::BTreeMap;
@@ -12,21 +12,27 @@ use url::Url;
 
 const ENCODE_HINT: &str = "if the password holds @ : / ? # or %, percent-encode it (@ is %40), \
                            or leave it out and give it when asked or as the `password` key";
-const COMPONENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+pub(crate) const COMPONENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 const FILE_PATH: &AsciiSet = &CONTROLS.add(b'%').add(b'?').add(b' ');
 
 /// Where a connection leads. Its text form never holds the password.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Address {
-    Postgres(Server),
+    Server(Server),
     Sqlite(PathBuf),
+}
+
+words! {
+    /// MariaDB counts as MySQL.
+    Product { Postgres = "postgres", MySql = "mysql", SqlServer = "sqlserver", Oracle = "oracle" }
 }
 
 /// The decoded parts of a server's URL.
 #[derive(Debug, Clone)]
 pub struct Server {
+    pub product: Product,
     pub user: Option<String>,
-    /// A name, an IP address, or the directory of a Unix socket.
+    /// A name, an IP address, or a path: MySQL's socket, or the directory of PostgreSQL's.
     pub host: String,
     pub port: Option<u16>,
     pub database: Option<String>,
@@ -43,21 +49,21 @@ impl Address {
 
     pub fn server(&self) -> Option<&Server> {
         match self {
-            Self::Postgres(server) => Some(server),
+            Self::Server(server) => Some(server),
             Self::Sqlite(_) => None,
         }
     }
 
     pub(crate) fn server_mut(&mut self) -> Option<&mut Server> {
         match self {
-            Self::Postgres(server) => Some(server),
+            Self::Server(server) => Some(server),
             Self::Sqlite(_) => None,
         }
     }
 
     pub fn scheme(&self) -> &'static str {
         match self {
-            Self::Postgres(_) => "postgres",
+            Self::Server(server) => server.product.as_str(),
             Self::Sqlite(_) => "sqlite",
         }
     }
@@ -74,14 +80,23 @@ impl FromStr for Address {
         if text.contains(char::is_control) {
             return Err(Invalid::new("the URL holds a line break or another control character"));
         }
+        let text = spellings::as_url(text)?;
         let (scheme, rest) = text.split_once(':').unwrap_or_default();
-        match scheme.to_ascii_lowercase().as_str() {
-            "postgres" | "postgresql" => Server::parse(text).map(Self::Postgres),
-            "sqlite" | "sqlite3" => sqlite_path(rest).map(Self::Sqlite),
-            _ => Err(Invalid::new(
-                "the URL must start with postgres:// or sqlite:, as in postgres://app@localhost/shop or sqlite:shop.db",
-            )),
-        }
+        // SQLAlchemy adds its driver, as in postgresql+psycopg.
+        let product = match scheme.split('+').next().unwrap_or_default().to_ascii_lowercase().as_str() {
+            "postgres" | "postgresql" => Product::Postgres,
+            "mysql" | "mariadb" | "mysql2" => Product::MySql,
+            "sqlserver" | "mssql" => Product::SqlServer,
+            "oracle" => Product::Oracle,
+            "sqlite" | "sqlite3" => return sqlite_path(rest).map(Self::Sqlite),
+            _ => {
+                return Err(Invalid::new(
+                    "the URL must start with postgres://, mysql://, sqlserver://, oracle:// or sqlite:, \
+                     as in postgres://app@localhost/shop",
+                ));
+            }
+        };
+        Server::parse(product, &format!("{product}:{rest}")).map(Self::Server)
     }
 }
 
@@ -102,7 +117,7 @@ impl Server {
             || self.host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
     }
 
-    fn parse(text: &str) -> Result<Self, Invalid> {
+    fn parse(product: Product, text: &str) -> Result<Self, Invalid> {
         // An unescaped / ? or # in a password ends the authority early, and part of the password would pass for
         // a host, a database or an option.
         let after_authority =
@@ -127,6 +142,8 @@ impl Server {
                 return Err(Invalid::new("the URL gives one option twice"));
             }
         }
+        let mut options = spellings::in_our_words(product, options)?;
+        let has_socket = options.get("host").is_some_and(|host| host.starts_with('/'));
         // libpq also takes each part as an option.
         let mut part = |key: &str, in_place: &str| match (decode(in_place)?, options.remove(key)) {
             (text, None) => Ok(Some(text).filter(|text| !text.is_empty())),
@@ -136,7 +153,8 @@ impl Server {
         let user = part("user", url.username())?;
         let password = part("password", url.password().unwrap_or_default())?.map(SecretString::from);
         let database = part("dbname", url.path().trim_start_matches('/'))?;
-        let host = part("host", url.host_str().filter(|_| !has_no_host).unwrap_or_default().trim_matches(['[', ']']))?
+        let named = url.host_str().filter(|host| !has_no_host && !(*host == "localhost" && has_socket));
+        let host = part("host", named.unwrap_or_default().trim_matches(['[', ']']))?
             .ok_or_else(|| Invalid::new("the URL names no host; for a Unix socket add ?host=/var/run/postgresql"))?;
         let port = part("port", &url.port().map(|port| port.to_string()).unwrap_or_default())?
             .map(|port| port.parse().map_err(|_| Invalid::new("the URL's port is not a number up to 65535")))
@@ -145,7 +163,7 @@ impl Server {
             return Err(Invalid::new("the URL names several hosts; give one"));
         }
         let host = if host.starts_with('/') { host } else { host.to_ascii_lowercase() };
-        Ok(Self { user, host, port, database, options, password })
+        Ok(Self { product, user, host, port, database, options, password })
     }
 }
 
@@ -159,8 +177,8 @@ fn decode(text: &str) -> Result<String, Invalid> {
 
 impl PartialEq for Server {
     fn eq(&self, other: &Self) -> bool {
-        (&self.user, &self.host, self.port, &self.database, &self.options)
-            == (&other.user, &other.host, other.port, &other.database, &other.options)
+        (self.product, &self.user, &self.host, self.port, &self.database, &self.options)
+            == (other.product, &other.user, &other.host, other.port, &other.database, &other.options)
             && self.password.as_ref().map(ExposeSecret::expose_secret)
                 == other.password.as_ref().map(ExposeSecret::expose_secret)
     }
@@ -170,7 +188,7 @@ impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}://", self.scheme())?;
         match self {
-            Self::Postgres(server) => server.fmt(f),
+            Self::Server(server) => server.fmt(f),
             Self::Sqlite(path) => utf8_percent_encode(&path.to_string_lossy(), FILE_PATH).fmt(f),
         }
     }
@@ -213,6 +231,27 @@ mod tests {
             ("postgres://localhost?user=a%40b&dbname=my%20db&port=1", "postgres://a%40b@localhost:1/my%20db"),
             ("postgres:///shop?host=/run/postgresql", "postgres://%2Frun%2Fpostgresql/shop"),
             ("postgres://app@/shop?host=/run", "postgres://app@%2Frun/shop"),
+            ("postgresql+psycopg2://app@h/d?sslmode=allow", "postgres://app@h/d?sslmode=prefer"),
+            (
+                "jdbc:postgresql://h:1/d?user=app&ssl=true&prepareThreshold=0",
+                "postgres://app@h:1/d?sslmode=verify-full",
+            ),
+            ("host=h port = 1 dbname='my db' user=app password='a b'", "postgres://app@h:1/my%20db"),
+            (
+                "jdbc:mysql://h/d?user=app&sslMode=VERIFY_IDENTITY&useUnicode=true",
+                "mysql://app@h/d?sslmode=verify-full",
+            ),
+            ("mariadb+pymysql://app@localhost/d?charset=utf8mb4&unix_socket=/run/s", "mysql://app@%2Frun%2Fs/d"),
+            (
+                "jdbc:sqlserver://h:1;databaseName=d;user=app;password={a;b};encrypt=true;trustServerCertificate=true",
+                "sqlserver://app@h:1/d?sslmode=require",
+            ),
+            ("mssql+pyodbc://app@h/d?driver=ODBC+Driver+18&Encrypt=yes", "sqlserver://app@h/d?sslmode=verify-full"),
+            ("jdbc:oracle:thin:app/pw@//h:1521/free", "oracle://app@h:1521/free"),
+            ("jdbc:oracle:thin:@h:1521:XE?user=app", "oracle://app@h:1521?sid=XE"),
+            ("jdbc:oracle:thin:app@tcps://h/s", "oracle://app@h/s?sslmode=verify-full"),
+            ("oracle+oracledb://app@h:1521/?service_name=s", "oracle://app@h:1521/s"),
+            ("jdbc:sqlite:/data/shop.db", "sqlite:///data/shop.db"),
             ("sqlite:/data/my shop.db", "sqlite:///data/my%20shop.db"),
             ("sqlite:////data/shop.db", "sqlite:///data/shop.db"),
             ("sqlite:shop.db", "sqlite://shop.db"),
@@ -229,8 +268,11 @@ mod tests {
             ("postgres://app:a%2540b@h/d", "a%40b"),
             ("postgres://app:p@ss:w+rd@h/d", "p@ss:w+rd"),
             ("postgres://app@h/d?password=a+b%26c", "a+b&c"),
+            (r"host=h user=a password='q@7#w/=%z \' \\'", r"q@7#w/=%z ' \"),
+            ("jdbc:sqlserver://h;user=a;password={q;}}=%z}", "q;}=%z"),
+            ("jdbc:oracle:thin:a/\"q@7#w/%z\"@h/s", "q@7#w/%z"),
         ] {
-            let Address::Postgres(server) = typed.parse().unwrap() else { panic!("{typed}") };
+            let Address::Server(server) = typed.parse().unwrap() else { panic!("{typed}") };
             assert_eq!(server.password.unwrap().expose_secret(), password);
         }
     }
@@ -240,6 +282,9 @@ mod tests {
         for typed in [
             "app:canary@77@localhost/x",
             "canary:x@localhost/x",
+            "host=h password='canary",
+            "host=h password=a canary",
+            "jdbc:sqlserver://h;password={canary",
             "postgres:app:canary@localhost/x",
             "postgres://app:12/canary@localhost/x",
             "postgres://app:12?canary=1@localhost/x",

@@ -1,6 +1,6 @@
 //! The configuration as a TOML file.
 
-use crate::{Address, Config, Connection, Invalid, suggest};
+use crate::{Address, Config, Connection, Invalid, Password, suggest};
 use std::io::Read;
 use std::path::Path;
 
@@ -37,7 +37,7 @@ impl Config {
 
 impl Connection {
     /// Makes a typed connection self-contained: the password leaves the URL, a file's path becomes absolute, and
-    /// a CA is read.
+    /// certificates are read.
     pub fn settle(&mut self, directory: &Path) -> Result<(), Invalid> {
         self.lift_password()?;
         if let Address::Sqlite(path) = &mut self.url {
@@ -46,15 +46,16 @@ impl Connection {
             }
             *path = std::path::absolute(directory.join(&path)).map_err(|cause| Invalid(cause.to_string()))?;
         }
-        if let Some(server) = self.url.server_mut()
-            && let Some(file) = server.options.remove("sslrootcert")
-        {
-            if file == "system" {
-                server.options.entry("sslmode".into()).or_insert_with(|| "verify-full".into());
-            } else {
-                self.ca = Some(read(&directory.join(file)).map_err(|e| e.at("sslrootcert"))?);
-            }
+        let Some(server) = self.url.server_mut() else { return Ok(()) };
+        if server.options.get("sslrootcert").is_some_and(|file| file == "system") {
+            server.options.remove("sslrootcert");
+            server.options.entry("sslmode".into()).or_insert_with(|| "verify-full".into());
         }
+        let mut take =
+            |key| server.options.remove(key).map(|file| read(&directory.join(file)).map_err(|e| e.at(key))).transpose();
+        self.ca = take("sslrootcert")?.or(self.ca.take());
+        self.client_cert = take("sslcert")?.or(self.client_cert.take());
+        self.client_key = take("sslkey")?.map(|key| Password::Given(key.into())).or(self.client_key.take());
         Ok(())
     }
 }

@@ -8,8 +8,9 @@ mod name;
 mod password;
 mod path;
 mod period;
+mod spellings;
 
-pub use address::{Address, Server};
+pub use address::{Address, Product, Server};
 pub use limits::{Limits, Overrides, SchemaChanges};
 pub use model::{AuditSettings, Config, Connection, Endpoint, Env, Mode};
 pub use name::{Name, ToolRef, suggest};

@@ -55,6 +55,11 @@ pub struct Connection {
     /// The certificates to trust, in PEM. The text is stored, as an agent might edit a file.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ca: Option<String>,
+    /// A certificate to log in with, in PEM.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub client_cert: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub client_key: Option<Password>,
     /// If there are any, only these tables are in scope.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub allow: BTreeSet<Path>,
@@ -63,6 +68,9 @@ pub struct Connection {
     /// Fields whose values become tags.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub mask: BTreeSet<Path>,
+    /// Routines that the operator vouches for, each as `schema.name` with the SHA-256 of its definition.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub trust: BTreeMap<String, String>,
     #[serde(default, skip_serializing_if = "Overrides::is_empty")]
     pub limits: Overrides,
 }
@@ -135,8 +143,13 @@ impl Config {
 
 impl Connection {
     pub fn new(url: Address, env: Env) -> Self {
-        let (allow, deny, mask, limits) = Default::default();
-        Self { url, env, password: None, ca: None, allow, deny, mask, limits }
+        let (password, ca, client_cert, client_key, allow, deny, mask, trust, limits) = Default::default();
+        Self { url, env, password, ca, client_cert, client_key, allow, deny, mask, trust, limits }
+    }
+
+    /// The vault's secrets that it refers to.
+    pub fn secret_names(&self) -> impl Iterator<Item = &Name> {
+        [&self.password, &self.client_key].into_iter().flatten().filter_map(Password::stored)
     }
 
     /// All that decides who receives its password, and who could overhear it. This text is a stored format.
@@ -163,6 +176,13 @@ impl Connection {
     fn validate(&self) -> Result<(), Invalid> {
         if self.url.server().is_none() && (self.password.is_some() || self.ca.is_some()) {
             return Err(Invalid::new("a file takes no `password` or `ca`"));
+        }
+        if self.client_cert.is_some() != self.client_key.is_some() {
+            return Err(Invalid::new("a client certificate and its key go together: give both sslcert and sslkey"));
+        } else if self.client_cert.as_ref().is_some_and(|pem| pem.contains("PRIVATE KEY")) {
+            return Err(Invalid::new("the client certificate holds a private key; put that in a file of its own"));
+        } else if self.trust.iter().any(|(routine, digest)| !routine.contains('.') || digest.len() != 64) {
+            return Err(Invalid::new("`trust` maps schema.name to a digest; `gaterook connection trust` writes these"));
         }
         self.limits.validate()
     }

@@ -2,7 +2,7 @@ use crate::{Invalid, Name};
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-/// A connection's `password` key.
+/// A connection's `password` or `client_key`.
 #[derive(Debug, Clone)]
 pub enum Password {
     /// `secret:NAME`, a secret that is in the vault.
@@ -12,6 +12,10 @@ pub enum Password {
 }
 
 impl Password {
+    pub fn stored(&self) -> Option<&Name> {
+        if let Self::Stored(name) = self { Some(name) } else { None }
+    }
+
     fn from_text(text: String) -> Result<Self, Invalid> {
         const OUTSIDE_STORES: [&str; 5] = ["env:", "file:", "vault://", "aws-sm://", "gcp-sm://"];
         if let Some(name) = text.strip_prefix("secret:") {

@@ -33,7 +33,7 @@ impl Breaker {
     pub fn observe<T>(&self, result: &Result<T, Fault>, now: Instant) {
         let mut circuit = self.0.lock();
         match result {
-            Ok(_) | Err(Fault::Rejected(_)) => *circuit = Circuit::default(),
+            Ok(_) | Err(Fault::Rejected(_) | Fault::Partial(_)) => *circuit = Circuit::default(),
             Err(Fault::Outage(why) | Fault::Unknown(why)) => {
                 circuit.outages = circuit.outages.saturating_add(1);
                 if let Some(beyond) = circuit.outages.checked_sub(OUTAGES_TO_OPEN) {

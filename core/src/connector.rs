@@ -2,7 +2,7 @@
 
 use crate::{Arguments, Output, Permit, Tool};
 use async_trait::async_trait;
-use gaterook_api::Class;
+use gaterook_api::{Checkup, Class, Routine};
 use gaterook_config::Name;
 use secrecy::SecretString;
 use std::borrow::Cow;
@@ -15,8 +15,13 @@ pub trait Connector: Send + Sync {
     /// at any point.
     async fn plan(&self, tool: &Tool, arguments: &Arguments, freshness: Freshness) -> Result<Plan, Fault>;
 
-    /// Logs in the way that a call would, and names the server.
-    async fn test(&self) -> Result<String, Fault>;
+    /// Logs in the way that a call would.
+    async fn test(&self) -> Result<Checkup, Fault>;
+
+    /// For an operator who may want to trust it.
+    async fn routine(&self, _name: String) -> Result<Routine, Fault> {
+        Err(Fault::Invalid("this kind of connection has no routines".into()))
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -44,7 +49,7 @@ pub trait Action: Send + Sync {
     async fn execute(self: Box<Self>, permit: Permit) -> Result<Output, Fault>;
 }
 
-/// Why a connector gave no result. Only `Unknown` can have changed anything.
+/// Why a connector gave no result. Only `Partial` and `Unknown` can have changed anything.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Fault {
     /// The arguments make no sense.
@@ -62,6 +67,9 @@ pub enum Fault {
     Cancelled,
     #[error("the operator stopped it")]
     Halted,
+    /// A change failed where no transaction could take it back.
+    #[error("{0}")]
+    Partial(String),
     /// A change was sent, and no answer came.
     #[error("{0}")]
     Unknown(String),

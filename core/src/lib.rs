@@ -25,7 +25,7 @@ pub use decision::{Decision, Standing, decide};
 pub use gateway::{Call, Gateway, UnknownTool};
 pub use ledger::{Approvals, Audit, Durable, Selection, StoreError, Submitted};
 pub use mask::{Masker, Recalled, is_sensitive_name, is_weak_secret, markers};
-pub use output::{Cell, Concealment, Output, Table};
+pub use output::{Cell, Concealment, Output, Step, Table};
 pub use permit::{Budget, Permit};
 pub use reply::{Masked, Reply};
 pub use request::{MAX_WAITING, Request};

@@ -9,12 +9,21 @@ use std::ops::Range;
 pub enum Output {
     Rows(Table),
     /// A change that was committed.
-    Changed {
-        /// Absent where the server gives no count, as for DDL.
-        rows_changed: Option<u64>,
-        returned: Option<Table>,
-    },
+    Changed(Vec<Step>),
     Document(Map<String, Value>),
+}
+
+/// One statement of a change, or one set of rows from a procedure.
+pub struct Step {
+    /// Absent where the server gives no count, as for DDL.
+    pub rows_changed: Option<u64>,
+    pub returned: Option<Table>,
+}
+
+impl Step {
+    pub fn total(steps: &[Self]) -> Option<u64> {
+        steps.iter().filter_map(|step| step.rows_changed).reduce(u64::saturating_add)
+    }
 }
 
 #[derive(Debug, Clone, Copy)]

@@ -22,11 +22,6 @@ impl Permit {
     pub fn may_change(&self) -> bool {
         self.class.changes()
     }
-
-    /// Whether the action was shown to leave nothing behind on its connection.
-    pub fn is_proven_read(&self) -> bool {
-        self.class == Class::Read
-    }
 }
 
 impl Deref for Permit {

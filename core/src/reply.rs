@@ -2,7 +2,7 @@
 
 use crate::mask::{Given, Pass};
 use crate::output::{Cut, Form, Slot};
-use crate::{Fault, Masker, Output, Table};
+use crate::{Fault, Masker, Output, Step, Table};
 use serde_json::{Map, Value};
 
 /// Room that a result leaves for the status and handle that go in front of it.
@@ -59,15 +59,38 @@ impl Masked {
         match output {
             Output::Rows(table) => or_withheld(|| Self::table(masker, table, limit)),
             Output::Document(document) => or_withheld(|| Self::document(masker, document, limit)),
-            Output::Changed { rows_changed, returned } => {
-                let count = rows_changed.map(|count| ("rows_changed".to_owned(), count.into()));
-                let heading = Self::notice(masker, Map::from_iter(count).into());
-                Ok(match returned.map(|table| or_withheld(|| Self::table(masker, table, limit))) {
-                    None => heading,
-                    Some(Ok(rows)) => Self { given: rows.given.clone(), ..heading.and(&rows) },
-                    Some(Err(fault)) => heading.and(&Self::cut_short(&format!("the rows are left out: {fault}"))),
-                })
+            Output::Changed(steps) => Ok(Self::changed(masker, steps, limit)),
+        }
+    }
+
+    fn count_changed(rows: Option<u64>) -> Self {
+        Self::fixed(rows.map_or("{}".into(), |rows| format!(r#"{{"rows_changed":{rows}}}"#)))
+    }
+
+    /// The steps that return rows share the room.
+    fn changed(masker: &Masker, steps: Vec<Step>, limit: Limit) -> Self {
+        const STEP_BYTES: usize = 40;
+        let (total, tables) =
+            (Self::count_changed(Step::total(&steps)), steps.iter().flat_map(|step| &step.returned).count());
+        let each = Limit { room: limit.room.saturating_sub(STEP_BYTES * steps.len()) / tables.max(1), ..limit };
+        let left_out = |why: Fault| total.clone().and(&Self::cut_short(&format!("the rows are left out: {why}")));
+        let shown = steps.into_iter().map(|Step { rows_changed, returned }| {
+            let rows = returned.map(|table| or_withheld(|| Self::table(masker, table, each))).transpose()?;
+            let heading = Self::count_changed(rows_changed);
+            Ok(rows.map_or(heading.clone(), |rows| Self { given: rows.given.clone(), ..heading.and(&rows) }))
+        });
+        match shown.collect::<Result<Vec<_>, _>>() {
+            Ok(mut shown) if shown.len() <= 1 => shown.pop().unwrap_or(total),
+            Ok(shown) => {
+                let list = shown.iter().map(Self::as_str).collect::<Vec<_>>().join(",");
+                let mut all = total.clone().and(&Self::fixed(format!(r#"{{"statements":[{list}]}}"#)));
+                for step in &shown {
+                    all.count += step.count;
+                    all.given.extend(&step.given);
+                }
+                if all.json.len() <= limit.room { all } else { left_out(limit.too_wide()) }
             }
+            Err(fault) => left_out(fault),
         }
     }
 
@@ -93,7 +116,7 @@ impl Masked {
         const ENDING_BYTES: usize = 200;
         let mut pass = Pass::new(masker);
         pass.table(&mut table);
-        let (width, room) = (table.columns.len(), limit.room - ENDING_BYTES);
+        let (width, room) = (table.columns.len(), limit.room.saturating_sub(ENDING_BYTES));
         let mut json = Vec::with_capacity(table.text.len().min(room) + table.cells.len() * 3 + 256);
         json.extend(br#"{"columns":"#);
         write_json(&mut json, &table.columns);

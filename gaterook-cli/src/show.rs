@@ -61,7 +61,7 @@ pub fn request(request: &RequestView) -> String {
         format!("  From    client {client}, through endpoint {endpoint}"),
         format!("  On      {connection} ({}) {target}", env(request.env)),
         format!("  Tool    {tool}, by rule {rule}"),
-        format!("  Class   {class}: {}", one_line(&request.reason, 200)),
+        format!("  Class   {class}: {}", one_line(&request.reason, 2000)),
         format!("  Digest  {digest}"),
     ];
     if let Some(note) = &request.note {
@@ -88,7 +88,9 @@ pub fn outcome(request: &RequestView) -> String {
         (_, Some(message)) => format!(": {}", one_line(message, 700)),
         _ => String::new(),
     };
-    let rows = outcome.get("rows").map_or(String::new(), |_| format!("\n{}", result(outcome)));
+    let steps = std::iter::once(outcome).chain(outcome["statements"].as_array().into_iter().flatten());
+    let rows: String =
+        steps.filter(|step| step.get("rows").is_some()).map(|step| format!("\n{}", result(step))).collect();
     format!("Request {} is {}{detail}{rows}", request.id, request.state)
 }
 

@@ -1,27 +1,46 @@
 //! The statements in `tests/cases`, on each engine that they name.
 
 use crate::harness::*;
+use gaterook_config::{Connection, Env, Limits, Name, Password};
+use gaterook_core::{Budget, Fault, Secrets};
+use gaterook_sql::{Pool, unclassified};
+use secrecy::SecretString;
 use serde_json::{Value, json};
+use std::sync::Arc;
 
 fn case_databases() -> impl Iterator<Item = Database> {
-    let sqlite = Database::empty_sqlite().with(include_str!("../cases/schema/sqlite.sql"));
-    let postgres = Database::empty_postgres().map(|empty| empty.with(include_str!("../cases/schema/postgres.sql")));
-    std::iter::once(sqlite).chain(postgres)
+    let schema = |engine| match engine {
+        Engine::Sqlite => include_str!("../cases/schema/sqlite.sql"),
+        Engine::Postgres => include_str!("../cases/schema/postgres.sql"),
+        _ => include_str!("../cases/schema/mysql.sql"),
+    };
+    Engine::LOCAL.into_iter().filter_map(move |engine| Some(engine.empty()?.with(schema(engine))))
 }
 
 /// Checks each case for this engine, and then fails with all that `check` found wrong.
 fn check_cases(file: &str, database: &Database, mut check: impl FnMut(&Value, &str) -> Option<Value>) {
     let cases = file.lines().map(|line| line.parse::<Value>().unwrap());
     let cases: Vec<_> =
-        cases.filter(|case| case["engines"].as_array().unwrap().contains(&database.engine().into())).collect();
-    let wrong = |case: &Value| match case["postgres_since"].as_i64().filter(|_| database.engine() == "postgres") {
+        cases.filter(|case| case["engines"].as_array().unwrap().contains(&database.engine.name().into())).collect();
+    // The cases call the database `shop`.
+    let url = database.url();
+    let name = url.rsplit('/').next().unwrap();
+    let wrong = |case: &Value| match case["postgres_since"].as_i64().filter(|_| database.engine == Engine::Postgres) {
         Some(since) if database.number("SHOW server_version_num") < since * 10_000 => {
             missing(&format!("PostgreSQL {since} for case {}", case["id"]))
         }
-        _ => check(case, case["sql"].as_str().unwrap()).map(|answer| format!("{case}\n  → {answer}\n")),
+        _ => check(
+            case,
+            &case["sql"]
+                .as_str()
+                .unwrap()
+                .replace("`shop`", &format!("`{name}`"))
+                .replace("shop.", &format!("{name}.")),
+        )
+        .map(|answer| format!("{case}\n  → {answer}\n")),
     };
     let wrong: String = cases.iter().filter_map(wrong).collect();
-    assert!(!cases.is_empty() && wrong.is_empty(), "on {}:\n{wrong}", database.engine());
+    assert!(!cases.is_empty() && wrong.is_empty(), "on {:?}:\n{wrong}", database.engine);
 }
 
 #[test]
@@ -125,5 +144,42 @@ fn a_denied_table_is_reached_by_no_route() {
         for table in ["payroll", "staff_costs"] {
             assert_has!(agent.call("sql_describe_table", json!({"table": table}))["message"], "no table or view");
         }
+    }
+}
+
+#[test]
+fn with_no_classifier_the_servers_own_enforcement_stops_every_change() {
+    struct Known;
+    impl Secrets for Known {
+        fn reveal(&self, _: &Name) -> Result<SecretString, Fault> {
+            Ok(PASSWORD.into())
+        }
+    }
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    for database in case_databases() {
+        let mut connection = Connection::new(database.url().parse().unwrap(), Env::Dev);
+        connection.password = Some(Password::Stored("shop".parse().unwrap()));
+        let (pool, before) = (Pool::of(&connection, Arc::new(Known), "/none".as_ref()).unwrap(), database.dump());
+        let mut refused = 0;
+        check_cases(include_str!("../cases/classify.jsonl"), &database, |case, sql| {
+            let (id, deadline) = ("0000000000000000".parse().unwrap(), tokio::time::Instant::now() + PATIENCE);
+            let budget = Budget {
+                id,
+                limits: Limits::defaults(Env::Dev),
+                deadline,
+                cancel: <_>::default(),
+                halt: <_>::default(),
+            };
+            let read = runtime.block_on(async {
+                let read = unclassified::read(&pool, sql, &budget).await;
+                // The session is cleared away in the background.
+                tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+                read
+            });
+            refused += usize::from(read.is_err());
+            let is_as_before = case["class"] == "read" || database.dump() == before;
+            (!is_as_before || (case["class"] == "read" && read.is_err())).then(|| format!("{:?}", read.err()).into())
+        });
+        assert!(refused > 10);
     }
 }

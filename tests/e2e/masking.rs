@@ -95,6 +95,11 @@ fn what_would_reveal_a_masked_field_waits_and_what_would_copy_it_is_refused() {
 #[test]
 fn a_path_into_json_shows_what_is_clear_and_masks_the_rest() {
     for database in Database::each() {
+        let at = |column: &str, path: &str| match database.engine {
+            Engine::MySql | Engine::MariaDb => format!("json_value({column}, '$.{path}')"),
+            Engine::Sqlite => format!("{column}->>'$.{path}'"),
+            _ => format!("{column}->>'{}'", path.replace('.', "'->>'")).replacen("->>'tax'->>", "->'tax'->>", 1),
+        };
         database.run(
             r#"CREATE TABLE accounts (id integer, profile json, extra json);
                INSERT INTO accounts VALUES (1, '{"plan": "pro", "tax": {"id": "hidden-1"}}', '{"api_key": "hidden-2"}');
@@ -103,13 +108,14 @@ fn a_path_into_json_shows_what_is_clear_and_masks_the_rest() {
         );
         let rook = Rook::serving_with(&database, "dev", "", "mask = ['accounts.profile.tax.id']");
         let mut agent = rook.agent();
-        let row =
-            agent.query(
-                "SELECT profile->>'plan', extra->>'api_key', profile->'tax'->>'id', profile->'tax' FROM accounts",
-            )["rows"][0]
-                .take();
+        let row = agent.query(&format!(
+            "SELECT {} FROM accounts",
+            [at("profile", "plan"), at("extra", "api_key"), at("profile", "tax.id"), at("profile", "tax")].join(", ")
+        ))["rows"][0]
+            .take();
         assert_eq!((&row[0], &row[1]), (&json!("pro"), &json!("‹secret›")));
-        let by_tag = format!("SELECT id FROM accounts WHERE profile->'tax'->>'id' = '{}'", row[2].as_str().unwrap());
+        let by_tag =
+            format!("SELECT id FROM accounts WHERE {} = '{}'", at("profile", "tax.id"), row[2].as_str().unwrap());
         assert_eq!(agent.query(&by_tag)["rows"], json!([[1]]));
         assert_eq!(
             agent.query("SELECT value FROM (SELECT name, value FROM settings) s WHERE name = 'theme'")["rows"],
@@ -119,7 +125,8 @@ fn a_path_into_json_shows_what_is_clear_and_masks_the_rest() {
         agent.query("SELECT 'a'.profile FROM accounts a");
         assert_has!(agent.call("sql_describe_table", json!({"table": "accounts"}))["columns"][1], "masked");
         assert!(!agent.heard.contains("hidden-"), "{}", agent.heard);
-        let unruled = Rook::serving(&database).agent().query("SELECT extra->>'api_key' AS k FROM accounts");
+        let unruled =
+            Rook::serving(&database).agent().query(&format!("SELECT {} AS k FROM accounts", at("extra", "api_key")));
         assert_eq!(unruled["rows"], json!([["‹secret›"]]));
     }
 }

@@ -101,3 +101,17 @@ fn an_approved_write_outlives_both_its_caller_and_its_reviewer() {
     let outcome = rook.agent().call("approval_status", json!({"handle": handle, "wait_seconds": 45}));
     assert_eq!((&outcome["status"], database.edits()), (&json!("completed"), 1));
 }
+
+#[test]
+fn a_cancelled_read_is_killed_on_mysql_and_mariadb() {
+    for database in [Engine::MySql, Engine::MariaDb].into_iter().filter_map(Engine::shop) {
+        let rook = serving(&database);
+        let mut agent = rook.agent();
+        let tables = (0..30).map(|i| format!("orders o{i}")).collect::<Vec<_>>().join(", ");
+        let sql = format!("SELECT sum(o0.edits + o29.edits) FROM {tables}");
+        let id = agent.send("tools/call", json!({"name": "sql_query", "arguments": {"sql": sql}}));
+        eventually("the query started", || database.running() == 1);
+        agent.notify("notifications/cancelled", json!({"requestId": id}));
+        eventually("it was killed", || database.running() == 0);
+    }
+}

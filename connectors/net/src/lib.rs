@@ -3,7 +3,7 @@
 
 mod tls;
 
-pub use tls::{Tls, TlsMode};
+pub use tls::{Identity, Tls, TlsMode};
 
 use gaterook_config::Server;
 use std::io;

@@ -1,12 +1,13 @@
 use crate::Stream;
 use gaterook_config::{Invalid, words};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::client::{WantsClientCert, verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::{WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls13_signature_with_raw_key};
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName, SubjectPublicKeyInfoDer, UnixTime};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, SubjectPublicKeyInfoDer, UnixTime};
 use rustls::server::ParsedCertificate;
-use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, RootCertStore, SignatureScheme};
 use std::io;
 use std::sync::{Arc, LazyLock};
 use tokio_rustls::TlsConnector;
@@ -28,7 +29,13 @@ words! {
 
 pub struct Tls {
     pub mode: TlsMode,
-    connector: TlsConnector,
+    builder: ConfigBuilder<ClientConfig, WantsClientCert>,
+}
+
+/// A client's certificate and its key, in PEM.
+pub struct Identity<'a> {
+    pub certificate: &'a str,
+    pub key: &'a str,
 }
 
 static SYSTEM_ROOTS: LazyLock<RootCertStore> = LazyLock::new(|| {
@@ -53,18 +60,33 @@ impl Tls {
         let algorithms = provider.signature_verification_algorithms;
         let given: Vec<_> = CertificateDer::pem_slice_iter(ca.unwrap_or_default().as_bytes()).flatten().collect();
         let verifier = Verifier { mode, own_roots: ca.map(|pem| roots(pem, &given)).transpose()?, given, algorithms };
-        let config = ClientConfig::builder_with_provider(Arc::new(provider))
+        let builder = ClientConfig::builder_with_provider(Arc::new(provider))
             .with_safe_default_protocol_versions()
             .map_err(|cause| Invalid(cause.to_string()))?
             .dangerous()
-            .with_custom_certificate_verifier(Arc::new(verifier))
-            .with_no_client_auth();
-        Ok(Self { mode, connector: Arc::new(config).into() })
+            .with_custom_certificate_verifier(Arc::new(verifier));
+        Ok(Self { mode, builder })
     }
 
-    pub async fn handshake(&self, host: &str, stream: Stream) -> io::Result<Stream> {
+    pub async fn handshake(&self, host: &str, stream: Stream, identity: Option<Identity<'_>>) -> io::Result<Stream> {
         let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
-        Ok(Box::new(self.connector.connect(name, stream).await.map_err(in_plain_words)?))
+        let config = match identity {
+            None => self.builder.clone().with_no_client_auth(),
+            Some(identity) => self.builder.clone().with_client_cert_resolver(Arc::new(identity.load()?)),
+        };
+        Ok(Box::new(TlsConnector::from(Arc::new(config)).connect(name, stream).await.map_err(in_plain_words)?))
+    }
+}
+
+impl Identity<'_> {
+    fn load(&self) -> io::Result<SingleCertAndKey> {
+        let chain: Vec<_> = CertificateDer::pem_slice_iter(self.certificate.as_bytes()).flatten().collect();
+        let key = PrivateKeyDer::from_pem_slice(self.key.as_bytes()).ok();
+        let key = key.and_then(|key| aws_lc_rs::sign::any_supported_type(&key).ok()).filter(|_| !chain.is_empty());
+        let key = key.ok_or_else(|| {
+            io::Error::other("the client's certificate and key must be PEM, and the key not encrypted")
+        })?;
+        Ok(CertifiedKey::new(chain, key).into())
     }
 }
 

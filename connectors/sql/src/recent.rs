@@ -1,4 +1,4 @@
-use gaterook_core::Freshness;
+use gaterook_core::{Fault, Freshness};
 use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -10,21 +10,37 @@ const MAX_ENTRIES: usize = 10_000;
 /// What a server's catalogue said a moment ago.
 pub struct Recent<K, V>(Mutex<HashMap<K, (V, Instant)>>);
 
-impl<K: Eq + Hash, V: Clone> Recent<K, V> {
-    pub fn get(&self, key: &K, freshness: Freshness) -> Option<V> {
-        let entries = self.0.lock();
-        entries
-            .get(key)
-            .filter(|(_, at)| freshness == Freshness::Recent && at.elapsed() < KEPT_FOR)
-            .map(|(value, _)| value.clone())
+impl<K: Clone + Eq + Hash, V: Clone> Recent<K, V> {
+    /// What is known of each key. `ask` gets those that must be asked about, and answers in their order.
+    pub async fn recall<F: Future<Output = Result<Vec<V>, Fault>>>(
+        &self,
+        keys: impl Iterator<Item = K>,
+        freshness: Freshness,
+        ask: impl FnOnce(Vec<K>) -> F,
+    ) -> Result<Vec<(K, V)>, Fault> {
+        let (mut known, mut unknown) = (Vec::new(), Vec::new());
+        for key in keys {
+            match self.0.lock().get(&key).filter(|(_, at)| freshness == Freshness::Recent && at.elapsed() < KEPT_FOR) {
+                Some((value, _)) => known.push((key, value.clone())),
+                None => unknown.push(key),
+            }
+        }
+        if !unknown.is_empty() {
+            let answers = ask(unknown.clone()).await?;
+            let mut entries = self.0.lock();
+            if entries.len() >= MAX_ENTRIES {
+                entries.clear();
+            }
+            for (key, value) in unknown.into_iter().zip(answers) {
+                entries.insert(key.clone(), (value.clone(), Instant::now()));
+                known.push((key, value));
+            }
+        }
+        Ok(known)
     }
 
-    pub fn put(&self, key: K, value: V) {
-        let mut entries = self.0.lock();
-        if entries.len() >= MAX_ENTRIES {
-            entries.clear();
-        }
-        entries.insert(key, (value, Instant::now()));
+    pub fn forget(&self, key: &K) {
+        self.0.lock().remove(key);
     }
 
     pub fn clear(&self) {

@@ -1,11 +1,11 @@
 //! The four tools, on any engine.
 
-use crate::discovery;
-use crate::engine::Engine;
-use crate::guard::Guard;
-use crate::statement::{self, Statement};
+use crate::engine::Pool;
+use crate::guard::{self, Guard};
+use crate::statement::{self, Rollback, Statement};
+use crate::{change, discovery};
 use async_trait::async_trait;
-use gaterook_api::Class;
+use gaterook_api::{Checkup, Class, Routine};
 use gaterook_config::Connection;
 use gaterook_core::{Action, Arguments, Connector, Effect, Fault, Freshness, Kind, Output, Param, Permit, Plan, Tool};
 use std::sync::Arc;
@@ -15,7 +15,7 @@ const DEFAULT_ROWS: u64 = 100;
 const SQL: Param = Param::required(
     "sql",
     Kind::Text { max_bytes: 256 << 10 },
-    "One statement in the connection's own dialect, with values written out. At most 256 KiB",
+    "SQL in the connection's own dialect, with values written out. At most 256 KiB",
 )
 .taking_tags();
 const LIMIT: Param =
@@ -51,9 +51,9 @@ static TOOLS: [Tool; 4] = [
     },
     Tool {
         name: "sql_execute",
-        description: "Propose one statement that changes data or schema. A person reviews it, and then it runs \
-                      exactly as sent, once, in its own transaction. Call this once; if the answer is \"pending\", \
-                      poll approval_status.",
+        description: "Propose a change of data or schema: one statement, or up to 20 separated by semicolons. A person \
+                      reviews it, and then it runs exactly as sent, once, in one transaction. Call this once; if \
+                      the answer is \"pending\", poll approval_status.",
         effect: Effect::Changes,
         params: &[SQL],
     },
@@ -62,7 +62,7 @@ static TOOLS: [Tool; 4] = [
 pub struct Sql(Arc<Database>);
 
 struct Database {
-    engine: Box<dyn Engine>,
+    pool: Pool,
     guard: Guard,
 }
 
@@ -74,12 +74,16 @@ struct Job {
 enum Work {
     List(String),
     Describe(String),
-    Run { statement: Box<Statement>, rows: u64 },
+    /// There is at least one statement, and only a change has more.
+    Run {
+        statements: Vec<Statement>,
+        rows: u64,
+    },
 }
 
 impl Sql {
-    pub fn connector(engine: impl Engine + 'static, connection: &Connection) -> Arc<dyn Connector> {
-        Arc::new(Self(Arc::new(Database { engine: Box::new(engine), guard: Guard::new(connection) })))
+    pub fn connector(pool: Pool, connection: &Connection) -> Arc<dyn Connector> {
+        Arc::new(Self(Arc::new(Database { pool, guard: Guard::new(connection) })))
     }
 
     async fn judge(
@@ -88,24 +92,58 @@ impl Sql {
         sql: &str,
         arguments: &Arguments,
         freshness: Freshness,
-    ) -> Result<Statement, Fault> {
-        let Database { engine, guard } = &*self.0;
-        let mut statement = statement::classify(sql, engine.dialect()).await?;
-        let is_misplaced = statement.class.changes() && tool.effect == Effect::Reads;
-        if statement.class == Class::Forbidden || is_misplaced {
-            return Ok(statement);
+    ) -> Result<Vec<Statement>, Fault> {
+        let Database { pool, guard } = &*self.0;
+        let (statements, is_change) = (statement::classify(sql, pool.dialect()).await?, tool.effect == Effect::Changes);
+        let gravest = statements.iter().map(|statement| statement.class).max().unwrap_or(Class::Forbidden);
+        if gravest == Class::Forbidden || (gravest.changes() && !is_change) {
+            return Ok(statements);
         }
         // An approval that came during an outage would be spent on nothing.
         if freshness == Freshness::Now {
-            engine.version().await?;
+            pool.fresh().await?;
         }
-        if !statement.class.changes() || (guard.has_rules() && statement.parsed) {
-            engine.resolve(&mut statement, freshness).await?;
+        let mut judged = Vec::new();
+        for mut statement in statements {
+            if !statement.parsed && statement.class == Class::Unverified {
+                match pool.with(&statement, |session, statement| session.vet(statement)).await?.0 {
+                    Some(true) => statement.reclassify(Class::Read, "it only reads"),
+                    Some(false) => statement.reclassify(Class::Write, "part of it changes rows"),
+                    None => {}
+                }
+            }
+            judged.push(guard.apply(pool, statement, is_change, arguments.tags(), freshness).await?);
         }
-        if tool.effect == Effect::Changes {
-            statement.offer_as_change();
+        Ok(judged)
+    }
+
+    /// The class of the whole, and why.
+    fn sum_up(&self, statements: &[Statement]) -> (Class, String) {
+        let numbered = statements.iter().enumerate().rev().max_by_key(|(_, statement)| statement.class);
+        let Some((i, gravest)) = numbered else { return (Class::Forbidden, "there is no statement".into()) };
+        let (class, reason) = (gravest.class, &gravest.reason);
+        let rollback = statements.iter().map(|statement| statement.rollback).max();
+        let warning = match rollback.filter(|_| class.changes()) {
+            Some(Rollback::Alone) => "; it runs OUTSIDE A TRANSACTION, and cannot be rolled back",
+            Some(Rollback::Partly) => "; a table that it names CANNOT ROLL BACK",
+            _ => "",
+        };
+        let one_at_a_time = |why: &str| (Class::Forbidden, format!("{why}; send one statement at a time"));
+        match class {
+            _ if statements.len() == 1 => (class, format!("{reason}{warning}")),
+            Class::Read | Class::Unverified => one_at_a_time("several statements can only be sent as a change"),
+            Class::Write | Class::Schema if rollback == Some(Rollback::Alone) => {
+                one_at_a_time("one of them cannot run in a transaction")
+            }
+            // The rules would be checked against a schema that is about to change.
+            Class::Schema if self.0.guard.has_rules() => one_at_a_time("this connection has scope or mask rules"),
+            Class::Forbidden => (class, format!("in statement {}, {reason}", i + 1)),
+            _ => {
+                let mut reasons: Vec<_> = statements.iter().map(|statement| &*statement.reason).collect();
+                reasons.dedup();
+                (class, format!("it is {} statements: {}{warning}", statements.len(), reasons.join("; ")))
+            }
         }
-        guard.apply(&**engine, statement, arguments.tags(), freshness).await
     }
 }
 
@@ -120,59 +158,75 @@ impl Connector for Sql {
             text if text.contains('\0') => Err(Fault::Invalid(format!("`{}` holds a NUL character", param.name))),
             text => Ok(text),
         };
-        let work = match tool.name {
-            LIST_TABLES => Work::List(text(&PATTERN)?.into()),
-            DESCRIBE_TABLE => Work::Describe(text(&TABLE)?.trim().into()),
-            _ => Work::Run {
-                statement: self.judge(tool, text(&SQL)?, arguments, freshness).await?.into(),
-                rows: arguments.count(&LIMIT).unwrap_or(DEFAULT_ROWS),
-            },
+        let job = |work| Box::new(Job { database: self.0.clone(), work });
+        let looking = |work| Plan {
+            class: Class::Read,
+            reason: "it reads the catalogue".into(),
+            probes_masked: false,
+            on_record: None,
+            action: job(work),
         };
-        let (class, reason, probes_masked) = match &work {
-            Work::Run { statement, .. } => (statement.class, statement.reason.clone(), statement.probes_masked),
-            _ => (Class::Read, "it reads the catalogue".into(), false),
+        let statements = match tool.name {
+            LIST_TABLES => return Ok(looking(Work::List(text(&PATTERN)?.into()))),
+            DESCRIBE_TABLE => return Ok(looking(Work::Describe(text(&TABLE)?.trim().into()))),
+            _ => self.judge(tool, text(&SQL)?, arguments, freshness).await?,
         };
-        let on_record = match &work {
-            Work::Run { statement, .. } => statement.on_record.clone().map(|text| (SQL.name, text)),
-            _ => None,
-        };
-        Ok(Plan { class, reason, probes_masked, on_record, action: Box::new(Job { database: self.0.clone(), work }) })
+        let (class, reason) = self.sum_up(&statements);
+        let texts = statements.iter().map(|statement| statement.on_record.as_ref().unwrap_or(&statement.text).as_str());
+        let differs = statements.iter().any(|statement| statement.on_record.is_some());
+        Ok(Plan {
+            class,
+            reason: reason.into(),
+            probes_masked: statements.iter().all(|statement| statement.probes_masked),
+            on_record: differs.then(|| (SQL.name, texts.collect::<Vec<_>>().join(";\n"))),
+            action: job(Work::Run { statements, rows: arguments.count(&LIMIT).unwrap_or(DEFAULT_ROWS) }),
+        })
     }
 
-    async fn test(&self) -> Result<String, Fault> {
-        self.0.engine.version().await
+    async fn test(&self) -> Result<Checkup, Fault> {
+        let Database { pool, guard } = &*self.0;
+        let mut checkup = pool.fresh().await?.checkup().await?;
+        checkup.warnings.extend(guard.idle_rules(pool).await?);
+        Ok(checkup)
+    }
+
+    async fn routine(&self, name: String) -> Result<Routine, Fault> {
+        guard::routine(&self.0.pool, &name).await
     }
 }
 
 #[async_trait]
 impl Action for Job {
     async fn execute(self: Box<Self>, permit: Permit) -> Result<Output, Fault> {
-        let Database { engine, guard } = &*self.database;
-        let (mut statement, rows) = match self.work {
+        let Database { pool, guard } = &*self.database;
+        match self.work {
             Work::List(pattern) => {
-                return permit
-                    .limit(discovery::list(&**engine, guard, &pattern, permit.table(None)))
-                    .await
-                    .map(Output::Rows);
+                permit.limit(discovery::list(pool, guard, &pattern, permit.table(None))).await.map(Output::Rows)
             }
-            Work::Describe(table) => {
-                return permit.limit(discovery::describe(&**engine, guard, &table)).await.map(Output::Document);
+            Work::Describe(table) => permit.limit(discovery::describe(pool, guard, &table)).await.map(Output::Document),
+            Work::Run { statements, .. } if permit.may_change() => {
+                let output = change::run(pool, &statements, &permit).await;
+                if statements.iter().any(|statement| statement.class == Class::Schema) {
+                    guard.forget();
+                }
+                output
             }
-            Work::Run { statement, rows } => (*statement, rows),
-        };
-        let (shape, class) = (statement.shape.take(), statement.class);
-        let output = match permit.may_change() {
-            true => engine.write(statement, permit).await,
-            false => engine.read(statement, permit.table(Some(rows)), permit).await.map(Output::Rows),
-        };
-        if class == Class::Schema {
-            guard.forget();
+            Work::Run { statements, rows } => {
+                let (statement, budget) = (&statements[0], &*permit);
+                let read = async {
+                    // Only what was shown to be harmless may be tried twice.
+                    if statement.class != Class::Read {
+                        return pool.fresh().await?.read(statement, budget.table(Some(rows)), budget).await;
+                    }
+                    let read = pool.with((statement, budget, rows), |session, (statement, budget, rows)| {
+                        session.read(statement, budget.table(Some(*rows)), budget)
+                    });
+                    Ok(read.await?.0)
+                };
+                let mut table = budget.limit(read).await?;
+                statement.conceal(&mut table);
+                Ok(Output::Rows(table))
+            }
         }
-        let mut output = output?;
-        if let (Some(shape), Output::Rows(table) | Output::Changed { returned: Some(table), .. }) = (shape, &mut output)
-        {
-            shape.conceal(table);
-        }
-        Ok(output)
     }
 }

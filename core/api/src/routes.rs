@@ -2,7 +2,10 @@
 
 use crate::audit::{Finding, Record, Verification};
 use crate::search::{Cursor, Filter, Insights, Page};
-use crate::{Allowance, CallId, ChangesView, Explanation, Pausable, RequestView, SetupView, StatusView, TokenView};
+use crate::{
+    Allowance, CallId, ChangesView, Checkup, Explanation, Pausable, RequestView, Routine, SetupView, StatusView,
+    TokenView,
+};
 use gaterook_config::{Config, Name, Period, ToolRef};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -63,8 +66,8 @@ routes! {
         pub revision: Option<u64>,
         pub confirmed: BTreeSet<Name>,
     } -> ChangesView;
-    /// Answers with the server's name and version.
-    Operator "/v1/connection/test" TestConnection { pub name: Name } -> String;
+    Operator "/v1/connection/test" TestConnection { pub name: Name } -> Checkup;
+    Operator "/v1/connection/routine" ShowRoutine { pub connection: Name, pub name: String } -> Routine;
     Open "/v1/pause" Pause { pub what: Pausable } -> ();
     Operator "/v1/resume" Resume { pub what: Pausable } -> ();
 

@@ -143,6 +143,23 @@ pub struct ToolView {
     pub limits: Limits,
 }
 
+/// What logging in to a server showed.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Checkup {
+    /// Its name and version.
+    pub server: String,
+    pub warnings: Vec<String>,
+}
+
+/// A function or procedure on a server, with all its overloads.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Routine {
+    /// As `schema.name`.
+    pub name: String,
+    pub definition: String,
+    pub digest: String,
+}
+
 /// What would become of a call.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Explanation {

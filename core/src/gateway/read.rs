@@ -2,7 +2,7 @@
 
 use super::{Admitted, Attempt, Gateway, Recorded, Refusal};
 use crate::reply::shorten;
-use crate::{Fault, Masked, Masker, Output, Permit, Reply, sha256};
+use crate::{Fault, Masked, Masker, Output, Permit, Reply, Step, sha256};
 use gaterook_api::audit::{Completion, Event};
 use gaterook_api::{Class, State};
 use gaterook_config::Limits;
@@ -41,7 +41,7 @@ impl Gateway {
 impl Outcome {
     pub fn new(masker: &Masker, result: Result<Output, Fault>, limits: &Limits, started: Instant) -> Self {
         let rows_changed = match &result {
-            Ok(Output::Changed { rows_changed, .. }) => *rows_changed,
+            Ok(Output::Changed(steps)) => Step::total(steps),
             _ => None,
         };
         let (state, text, error) = match result.and_then(|out| Masked::result(masker, out, limits.max_result_bytes)) {
@@ -49,6 +49,10 @@ impl Outcome {
             Err(fault) => {
                 let (state, message) = match &fault {
                     Fault::Unknown(why) => (State::Unknown, unknown_outcome(why)),
+                    Fault::Partial(why) => (
+                        State::Failed,
+                        format!("It failed, and part of it may remain, as it cannot be rolled back: {why}"),
+                    ),
                     _ => (State::Failed, format!("It failed, and changed nothing: {fault}")),
                 };
                 let mut error = masker.text(&fault.to_string()).into_owned();

@@ -87,7 +87,7 @@ impl Masker {
     }
 
     /// For a reviewer, who must see the whole action, but to whom no API returns a stored secret.
-    pub(crate) fn secrets_only(&self, text: &str) -> String {
+    pub fn secrets_only(&self, text: &str) -> String {
         let (mut spans, mut shown) = (Vec::new(), String::new());
         self.rules.secrets.find(text.as_bytes(), &mut spans);
         Pass::new(self).replace(text, 0..text.len(), &merged(spans, text), &mut shown);

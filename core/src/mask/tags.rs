@@ -82,6 +82,10 @@ impl Given {
         }
     }
 
+    pub fn extend(&mut self, more: &Self) {
+        more.tags.iter().for_each(|(hash, range, rule)| self.add(*hash, &more.values[range.clone()], rule.as_ref()));
+    }
+
     fn bytes(&self) -> usize {
         size_of::<Self>() + self.values.len() + size_of_val(self.tags.as_slice())
     }

@@ -28,7 +28,9 @@ impl Command {
     pub fn run(self, context: &Context) -> Done {
         match self {
             Self::Apply(Source { file, prune }) => {
-                context.print_changes(&context.apply(Config::load(&file)?, prune, None, Review::First)?)
+                let applied = context.apply(Config::load(&file)?, prune, None, Review::First)?;
+                super::connection::check_rules(context, &applied.changes);
+                context.print_changes(&applied)
             }
             Self::Diff(Source { file, prune }) => {
                 let (config, confirmed) = (Config::load(&file)?, Default::default());

@@ -2,8 +2,8 @@ use super::{find, must_be_new, pause, resume, set_limits, state};
 use crate::context::{Context, Review};
 use crate::terminal::{self, table};
 use crate::{Done, failed, show};
-use gaterook_api::routes::{ShowSetup, TestConnection};
-use gaterook_api::{Failure, FailureKind, Pausable, SetupView, read_secret_file};
+use gaterook_api::routes::{ShowRoutine, ShowSetup, TestConnection};
+use gaterook_api::{Change, Checkup, Failure, FailureKind, Pausable, SetupView, read_secret_file};
 use gaterook_config::{Address, Connection, Env, Name, Password, Path as Rule};
 use serde_json::{Value, json};
 use std::io::{BufRead, Read};
@@ -16,7 +16,7 @@ pub enum Command {
                             gaterook connection add notes sqlite:notes.db")]
     Add {
         name: Name,
-        /// postgres://USER@HOST/DATABASE or sqlite:FILE; - reads it from stdin. A missing password is asked for
+        /// postgres://USER@HOST/DATABASE, the same with mysql, sqlserver or oracle, or sqlite:FILE; - reads it from stdin. A missing password is asked for
         url: String,
         #[command(flatten)]
         settings: Settings,
@@ -39,6 +39,10 @@ pub enum Command {
         #[command(flatten)]
         settings: Settings,
     },
+    /// Let a function run unprompted, or a procedure be called as a write, for as long as its definition stays the same
+    Trust { name: Name, routine: String },
+    /// Take that back
+    Distrust { name: Name, routine: String },
     /// Refuse calls to it. This needs no passphrase
     Pause { name: Name },
     /// Take calls again
@@ -92,9 +96,19 @@ impl Command {
                 context.print(&view(&setup, &name, &connection), |_| describe(&setup, &name, &connection))
             }
             Self::Test { name } => {
-                let server = context.call(&TestConnection { name: name.clone() })?;
-                context.print(&json!({"name": name, "server": server}), |_| answers(&name, &server))
+                let checkup = test(context, &name)?;
+                let view = json!({"name": name, "server": checkup.server, "warnings": checkup.warnings});
+                context.print(&view, |_| answers(&name, &checkup.server))
             }
+            Self::Trust { name, routine } => trust(context, &name, routine),
+            Self::Distrust { name, routine } => context.print_changes(&context.edit(Review::None, |config| {
+                let trust = &mut find("connection", &mut config.connections, &name)?.trust;
+                let is_meant = |key: &String| *key == routine || key.ends_with(&format!(".{routine}"));
+                match trust.extract_if(.., |key, _| is_meant(key)).count() {
+                    0 => Err(FailureKind::NotFound.because(format!("`{routine}` is not trusted"))),
+                    _ => Ok(()),
+                }
+            })?),
             Self::Edit { name, url, ask_password, settings } => edit(context, &name, url, ask_password, &settings),
             Self::Pause { name } => pause(context, Pausable::Connection(name)),
             Self::Resume { name } => resume(context, Pausable::Connection(name)),
@@ -122,11 +136,43 @@ fn add(context: &Context, name: Name, url: &str, settings: &Settings) -> Done {
         Ok(())
     })?;
     context.print_changes(&changes)?;
-    match context.call(&TestConnection { name: name.clone() }) {
-        Ok(server) => terminal::remark(answers(&name, &server)),
+    match test(context, &name) {
+        Ok(checkup) => terminal::remark(answers(&name, &checkup.server)),
         Err(failure) => terminal::remark(format_args!("warning: it is added, but {failure}")),
     }
     Ok(())
+}
+
+fn test(context: &Context, name: &Name) -> Result<Checkup, Failure> {
+    let checkup = context.call(&TestConnection { name: name.clone() })?;
+    checkup.warnings.iter().for_each(|warning| terminal::remark(format_args!("warning: `{name}`: {warning}")));
+    Ok(checkup)
+}
+
+/// A rule with a typo in it protects nothing, and only the server can tell.
+pub fn check_rules(context: &Context, changes: &[Change]) {
+    for Change { subject, before, after } in changes {
+        let rules = |side: &Option<Value>| ["allow", "deny", "mask"].map(|key| side.as_ref()?.get(key).cloned());
+        if let Some(Ok(name)) = subject.strip_prefix("connections.").map(str::parse)
+            && rules(after).iter().zip(rules(before)).any(|(now, earlier)| now.is_some() && *now != earlier)
+            && let Err(failure) = test(context, &name)
+        {
+            terminal::remark(format_args!("warning: the rules of `{name}` could not be checked: {failure}"));
+        }
+    }
+}
+
+fn trust(context: &Context, name: &Name, routine: String) -> Done {
+    let routine = context.call(&ShowRoutine { connection: name.clone(), name: routine })?;
+    terminal::remark(format_args!(
+        "{}\nScope and masks do not reach inside it, and what it calls is not pinned.",
+        terminal::quoted(routine.definition.trim_end())
+    ));
+    context.confirm(&format!("Trust {}?", terminal::one_line(&routine.name, 200)))?;
+    context.print_changes(&context.edit(Review::None, |config| {
+        find("connection", &mut config.connections, name)?.trust.insert(routine.name, routine.digest);
+        Ok(())
+    })?)
 }
 
 fn edit(context: &Context, name: &Name, url: Option<String>, ask: bool, settings: &Settings) -> Done {
@@ -139,7 +185,9 @@ fn edit(context: &Context, name: &Name, url: Option<String>, ask: bool, settings
         let moves = url.as_ref().is_some_and(|url| place(url) != place(&earlier.url));
         if let Some(url) = url {
             connection.url = url;
-            connection.ca.take_if(|_| moves);
+            if moves {
+                (connection.ca, connection.client_cert, connection.client_key) = (None, None, None);
+            }
         }
         let env = if moves { settings.env_for(&connection.url)? } else { settings.env };
         connection.env = env.unwrap_or(connection.env);
@@ -152,8 +200,9 @@ fn edit(context: &Context, name: &Name, url: Option<String>, ask: bool, settings
             }
         }
         Ok(())
-    });
-    context.print_changes(&changes?)
+    })?;
+    check_rules(context, &changes.changes);
+    context.print_changes(&changes)
 }
 
 impl Settings {
@@ -224,6 +273,10 @@ fn describe(setup: &SetupView, name: &Name, connection: &Connection) -> String {
         format!("  {:<20}{}", "endpoints", show::list(endpoints.map(|(name, _)| name))),
     ];
     lines.extend(connection.ca.as_ref().map(|_| format!("  {:<20}{}", "ca", "its own, in place of the system's")));
+    lines.extend(
+        connection.client_cert.as_ref().map(|_| format!("  {:<20}{}", "client_cert", "its key is in the vault")),
+    );
+    lines.extend(connection.trust.keys().map(|routine| format!("  {:<20}{routine}", "trust")));
     let rules = [("allow", &connection.allow), ("deny", &connection.deny), ("mask", &connection.mask)];
     lines.extend(
         rules

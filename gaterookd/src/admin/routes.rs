@@ -7,10 +7,12 @@ use crate::vault::{Slot, SlotKind};
 use axum::Extension;
 use axum::body::Body;
 use axum::response::Response;
+use futures_util::future::BoxFuture;
 use gaterook_api::audit::{Event, Happening, Record};
 use gaterook_api::routes::*;
-use gaterook_api::{Failure, FailureKind, RequestView, State, StatusView, check_new_passphrase};
-use gaterook_core::Selection;
+use gaterook_api::{Checkup, Failure, FailureKind, RequestView, Routine, State, StatusView, check_new_passphrase};
+use gaterook_config::Name;
+use gaterook_core::{Connector, Fault, Masker, Selection};
 use std::convert::Infallible;
 use std::time::Duration;
 
@@ -25,6 +27,7 @@ pub fn all(api: Api) -> Api {
         .on(async |caller: Caller, ShowSetup {}| Ok(caller.unlocked()?.setup.view()))
         .on(async |caller: Caller, apply: Apply| caller.unlocked()?.setup.apply(apply).await)
         .on(test_connection)
+        .on(show_routine)
         .on(async |caller: Caller, Pause { what }| caller.unlocked()?.setup.pause(what).await)
         .on(async |caller: Caller, Resume { what }| caller.unlocked()?.setup.resume(what).await)
         .on(async |caller: Caller, add: AddClient| caller.unlocked()?.setup.add_client(add).await)
@@ -72,17 +75,31 @@ async fn recover(caller: Caller, Recover { new_passphrase }: Recover) -> Result<
     Ok(caller.daemon.status().await)
 }
 
-async fn test_connection(caller: Caller, TestConnection { name }: TestConnection) -> Result<String, Failure> {
+/// Asks a connection's server something on the operator's behalf.
+async fn consult<T>(
+    caller: &Caller,
+    name: &Name,
+    ask: impl for<'c> FnOnce(&'c dyn Connector) -> BoxFuture<'c, Result<T, Fault>>,
+) -> Result<(T, Masker), Failure> {
     const PATIENCE: Duration = Duration::from_secs(30);
     let unlocked = caller.unlocked()?;
-    let upstream = unlocked.setup.upstream(&name).await?;
-    let masked = |text: &str| unlocked.gateway.catalog().masker.text(text).into_owned();
-    let tested = tokio::time::timeout(PATIENCE, upstream.connector.test()).await;
-    match tested.inspect(|result| upstream.breaker.observe(result, std::time::Instant::now())) {
-        Ok(Ok(server)) => Ok(masked(&server)),
-        Ok(Err(fault)) => Err(FailureKind::Failed.because(masked(&fault.to_string()))),
+    let (upstream, masker) = (unlocked.setup.upstream(name).await?, unlocked.gateway.catalog().masker.clone());
+    let answer = tokio::time::timeout(PATIENCE, ask(&*upstream.connector)).await;
+    match answer.inspect(|result| upstream.breaker.observe(result, std::time::Instant::now())) {
+        Ok(Ok(answer)) => Ok((answer, masker)),
+        Ok(Err(fault)) => Err(FailureKind::Failed.because(masker.text(&fault.to_string()))),
         Err(_) => Err(FailureKind::Failed.because(format!("`{name}` gave no answer in {} s", PATIENCE.as_secs()))),
     }
+}
+
+async fn test_connection(caller: Caller, TestConnection { name }: TestConnection) -> Result<Checkup, Failure> {
+    let (checkup, masker) = consult(&caller, &name, |connector| connector.test()).await?;
+    Ok(Checkup { server: masker.text(&checkup.server).into(), ..checkup })
+}
+
+async fn show_routine(caller: Caller, ShowRoutine { connection, name }: ShowRoutine) -> Result<Routine, Failure> {
+    let (routine, masker) = consult(&caller, &connection, |connector| connector.routine(name)).await?;
+    Ok(Routine { definition: masker.secrets_only(&routine.definition), ..routine })
 }
 
 async fn list_requests(caller: Caller, ListRequests { all }: ListRequests) -> Result<Vec<RequestView>, Failure> {

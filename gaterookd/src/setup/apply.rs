@@ -1,7 +1,7 @@
 //! Takes a configuration into the set-up: passwords move to the vault, and what depended on removed things goes.
 
 use super::Document;
-use super::secret::{Secret, secret_name};
+use super::secret::Secret;
 use crate::vault::Keys;
 use gaterook_api::routes::Apply;
 use gaterook_api::{ChangesView, Failure, FailureKind};
@@ -9,6 +9,9 @@ use gaterook_config::{Config, Connection, Env, Invalid, Mode, Name, Password, To
 use gaterook_core::is_weak_secret;
 use secrecy::ExposeSecret;
 use std::collections::BTreeSet;
+
+/// A password is stored under its connection's name, and a client's key under that with this.
+const KEY_SUFFIX: &str = "_client-key";
 
 impl Document {
     /// The view's `changes` are left for the caller to fill.
@@ -19,7 +22,18 @@ impl Document {
         }
         let (earlier, mut warnings) = (self.config.clone(), Vec::new());
         for (name, connection) in &mut config.connections {
-            self.take_password(name, connection, keys, &mut warnings)?;
+            connection.lift_password()?;
+            // A file need not repeat a password, or even mention it.
+            let stored = self.config.connections.get(name).filter(|_| connection.url.server().is_some());
+            let password = connection.password.take().or_else(|| stored?.password.clone());
+            connection.password = self.take_secret(name.clone(), password, connection, keys, &mut warnings)?;
+            if let key @ Some(_) = connection.client_key.take() {
+                let name = format!("{name}{KEY_SUFFIX}").parse()?;
+                connection.client_key = self.take_secret(name, key, connection, keys, &mut warnings)?;
+            }
+            if name.as_str().ends_with(KEY_SUFFIX) {
+                return Err(FailureKind::Invalid.because(format!("a connection's name cannot end in {KEY_SUFFIX}")));
+            }
         }
         if prune {
             self.config = config;
@@ -42,53 +56,45 @@ impl Document {
         Ok(view)
     }
 
-    /// Leaves the connection with a reference or with no password.
-    fn take_password(
+    /// Moves a secret that was given into the vault, and returns the reference to it.
+    fn take_secret(
         &mut self,
-        name: &Name,
-        connection: &mut Connection,
+        name: Name,
+        secret: Option<Password>,
+        connection: &Connection,
         keys: &Keys,
         warnings: &mut Vec<String>,
-    ) -> Result<(), Failure> {
-        connection.lift_password()?;
-        connection.password = match connection.password.take() {
-            // A file need not repeat a password, or even mention it.
-            None if connection.url.server().is_some() => {
-                self.config.connections.get(name).and_then(|stored| stored.password.clone())
-            }
-            Some(Password::Given(password)) if password.expose_secret().is_empty() => None,
-            Some(Password::Given(password)) => {
-                let stored = self.secrets.get(name).filter(|secret| secret.is_for(connection));
-                let stored = stored.map(|secret| secret.open(name, keys)).transpose()?;
-                if stored.is_none_or(|stored| stored.expose_secret() != password.expose_secret()) {
-                    self.secrets.insert(name.clone(), Secret::seal(name, self.generation, &password, connection, keys));
-                    warnings.extend(is_weak_secret(password.expose_secret()).then(|| {
-                        format!("the password of `{name}` is so short or common that it is masked only where it stands as a password")
-                    }));
-                }
-                Some(Password::Stored(name.clone()))
-            }
-            other => other,
-        };
-        Ok(())
+    ) -> Result<Option<Password>, Failure> {
+        let Some(Password::Given(given)) = secret else { return Ok(secret) };
+        if given.expose_secret().is_empty() {
+            return Ok(None);
+        }
+        let stored = self.secrets.get(&name).filter(|secret| secret.is_for(connection));
+        let stored = stored.map(|secret| secret.open(&name, keys)).transpose()?;
+        if stored.is_none_or(|stored| stored.expose_secret() != given.expose_secret()) {
+            self.secrets.insert(name.clone(), Secret::seal(&name, self.generation, &given, connection, keys));
+            warnings.extend(is_weak_secret(given.expose_secret()).then(|| {
+                format!("the password of `{name}` is so short or common that it is masked only where it stands as a password")
+            }));
+        }
+        Ok(Some(Password::Stored(name)))
     }
 
     /// Checks each reference to a secret, and gives a new version to each connection that changed.
     fn settle_connections(&mut self, earlier: &Config) -> Result<(), Invalid> {
         for (name, connection) in &self.config.connections {
             let at = |why: String| Invalid(why).at(format_args!("connections.{name}"));
-            let secret = match secret_name(connection).map(|wanted| (wanted, self.secrets.get(wanted))) {
-                Some((wanted, None)) => {
-                    return Err(at(format!("there is no secret `{wanted}`; give the password itself, once")));
-                }
-                Some((wanted, Some(secret))) if !secret.is_for(connection) => {
+            let mut is_new = earlier.connections.get(name) != Some(connection);
+            for wanted in connection.secret_names() {
+                let missing = || at(format!("there is no secret `{wanted}`; give the password itself, once"));
+                let secret = self.secrets.get(wanted).ok_or_else(missing)?;
+                if !secret.is_for(connection) {
                     let why = "was entered for another host, port or TLS setting; enter the password again";
                     return Err(at(format!("secret `{wanted}` {why}")));
                 }
-                found => found.and_then(|(_, secret)| secret),
-            };
-            if earlier.connections.get(name) != Some(connection) || secret.is_some_and(|s| s.version == self.generation)
-            {
+                is_new |= secret.version == self.generation;
+            }
+            if is_new {
                 self.versions.insert(name.clone(), self.generation);
             }
         }
@@ -111,7 +117,7 @@ impl Document {
     fn drop_orphans(&mut self) {
         let Config { connections, endpoints, .. } = &self.config;
         self.versions.retain(|name, _| connections.contains_key(name));
-        self.secrets.retain(|name, _| connections.values().any(|connection| secret_name(connection) == Some(name)));
+        self.secrets.retain(|name, _| connections.values().flat_map(Connection::secret_names).any(|used| used == name));
         for client in self.clients.values_mut().filter(|client| !endpoints.contains_key(&client.view.endpoint)) {
             client.revoke();
         }

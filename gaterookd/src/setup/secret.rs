@@ -3,7 +3,7 @@
 use crate::vault::Keys;
 use data_encoding::BASE64;
 use gaterook_api::{Failure, FailureKind};
-use gaterook_config::{Connection, Name, Password};
+use gaterook_config::{Connection, Name};
 use gaterook_core::{Fault, Secrets, sha256};
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
@@ -44,28 +44,22 @@ fn destination(connection: &Connection) -> String {
     sha256(connection.destination().as_bytes())
 }
 
-/// One connection's secret as it was when its connector was made, so an old connector never gets a newer one.
+/// One connection's secrets as they were when its connector was made, so an old connector never gets a newer one.
 pub struct SecretsOf {
-    secret: Option<Secret>,
+    secrets: BTreeMap<Name, Secret>,
     keys: Arc<Keys>,
 }
 
 impl SecretsOf {
     pub fn new(connection: &Connection, all: &BTreeMap<Name, Secret>, keys: Arc<Keys>) -> Self {
-        Self { secret: secret_name(connection).and_then(|name| all.get(name)).cloned(), keys }
+        let own = connection.secret_names().filter_map(|name| Some((name.clone(), all.get(name)?.clone())));
+        Self { secrets: own.collect(), keys }
     }
 }
 
 impl Secrets for SecretsOf {
     fn reveal(&self, name: &Name) -> Result<SecretString, Fault> {
-        let secret = self.secret.as_ref().ok_or_else(|| Fault::Outage(format!("there is no secret `{name}`")))?;
+        let secret = self.secrets.get(name).ok_or_else(|| Fault::Outage(format!("there is no secret `{name}`")))?;
         secret.open(name, &self.keys).map_err(|failure| Fault::Outage(failure.message))
-    }
-}
-
-pub fn secret_name(connection: &Connection) -> Option<&Name> {
-    match &connection.password {
-        Some(Password::Stored(name)) => Some(name),
-        _ => None,
     }
 }

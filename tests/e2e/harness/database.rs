@@ -1,9 +1,10 @@
-//! A database for each test: a SQLite file, or one on the PostgreSQL server that the tests share.
+//! A database for each test: a SQLite file, or one on a server that the tests share.
 
-use super::{eventually, missing};
+use super::remote::Remote;
+use super::server::{MARIADB, MYSQL, POSTGRES, Recipe, Server};
+use super::{missing, server};
 use std::io::Write;
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 use tempfile::TempDir;
@@ -11,40 +12,101 @@ use tempfile::TempDir;
 pub const PASSWORD: &str = "q@7#w/=%z canary";
 const ENCODED_PASSWORD: &str = "q%407%23w%2F%3D%25z%20canary";
 
+/// In SQL that all six engines take.
 const SHOP: &str = "
-    CREATE TABLE orders (id integer PRIMARY KEY, status text NOT NULL, edits integer NOT NULL DEFAULT 0);
-    INSERT INTO orders (id, status) VALUES (1001, 'pending'), (1002, 'paid'), (1003, 'paid');";
+    CREATE TABLE orders (id integer PRIMARY KEY, status varchar(40) NOT NULL, edits integer DEFAULT 0 NOT NULL);
+    INSERT INTO orders (id, status) VALUES (1001, 'pending');
+    INSERT INTO orders (id, status) VALUES (1002, 'paid');
+    INSERT INTO orders (id, status) VALUES (1003, 'paid');";
 
-pub enum Database {
-    Postgres { port: u16, name: String },
-    Sqlite(TempDir),
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Engine {
+    Sqlite,
+    Postgres,
+    MySql,
+    MariaDb,
+    SqlServer,
+    Oracle,
+}
+
+pub struct Database {
+    pub engine: Engine,
+    place: Place,
+}
+
+enum Place {
+    File(TempDir),
+    Server { port: u16, name: String },
+    Remote(Box<Remote>),
+}
+
+impl Engine {
+    /// Those that the tests start.
+    pub const LOCAL: [Self; 4] = [Self::Sqlite, Self::Postgres, Self::MySql, Self::MariaDb];
+
+    pub fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+
+    pub fn is_mysql(self) -> bool {
+        matches!(self, Self::MySql | Self::MariaDb)
+    }
+
+    pub fn recipe(self) -> &'static Recipe {
+        match self {
+            Self::Postgres => &POSTGRES,
+            Self::MySql => &MYSQL,
+            _ => &MARIADB,
+        }
+    }
+
+    /// A new database on the shared server.
+    pub fn empty(self) -> Option<Database> {
+        static SERVERS: [OnceLock<Option<Server>>; 4] = [const { OnceLock::new() }; 4];
+        static COUNT: AtomicU32 = AtomicU32::new(0);
+        if self == Self::Sqlite {
+            return Some(Database { engine: self, place: Place::File(TempDir::new().unwrap()) });
+        }
+        let server = SERVERS[self as usize].get_or_init(|| self.recipe().try_start(server::free_port(), ""));
+        let Some(server) = server else { return missing(self.recipe().name) };
+        Some(self.empty_on(server, &format!("shop{}", COUNT.fetch_add(1, Ordering::Relaxed))))
+    }
+
+    pub fn empty_on(self, server: &Server, name: &str) -> Database {
+        let on = |name: &str| Database { engine: self, place: Place::Server { port: server.port, name: name.into() } };
+        match self {
+            Self::Postgres => on("postgres").run(&format!("CREATE DATABASE {name} TEMPLATE template0")),
+            _ => on("mysql").run(&format!("CREATE DATABASE {name}")),
+        }
+        on(name)
+    }
+
+    pub fn shop(self) -> Option<Database> {
+        Some(self.empty()?.with(SHOP))
+    }
 }
 
 impl Database {
     pub fn sqlite() -> Self {
-        Self::empty_sqlite().with(SHOP)
+        Engine::Sqlite.shop().unwrap()
     }
 
     pub fn postgres() -> Option<Self> {
-        Some(Self::empty_postgres()?.with(SHOP))
+        Engine::Postgres.shop()
     }
 
-    /// The shop on each engine that can be had.
+    /// The shop on each engine that the tests start.
     pub fn each() -> impl Iterator<Item = Self> {
-        [Some(Self::sqlite()), Self::postgres()].into_iter().flatten()
+        Engine::LOCAL.into_iter().filter_map(Engine::shop).inspect(|database| eprintln!("on {:?}", database.engine))
     }
 
-    pub fn empty_sqlite() -> Self {
-        Self::Sqlite(TempDir::new().unwrap())
-    }
-
-    pub fn empty_postgres() -> Option<Self> {
-        static SERVER: OnceLock<Option<(u16, Child)>> = OnceLock::new();
-        static COUNT: AtomicU32 = AtomicU32::new(0);
-        let Some((port, _)) = *SERVER.get_or_init(start_postgres) else { return missing("PostgreSQL") };
-        let name = format!("shop{}", COUNT.fetch_add(1, Ordering::Relaxed));
-        Self::Postgres { port, name: "postgres".into() }.run(&format!("CREATE DATABASE {name} TEMPLATE template0"));
-        Some(Self::Postgres { port, name })
+    /// The same, and on those that the environment names.
+    pub fn under_contract() -> impl Iterator<Item = Self> {
+        let remote = [Engine::SqlServer, Engine::Oracle].into_iter().filter_map(|engine| {
+            let url = std::env::var(format!("GATEROOK_TEST_{}_URL", engine.name().to_uppercase())).ok()?;
+            Some(Self { engine, place: Place::Remote(Remote::new(url).into()) }.with(SHOP))
+        });
+        Self::each().chain(remote)
     }
 
     pub fn with(self, sql: &str) -> Self {
@@ -52,34 +114,84 @@ impl Database {
         self
     }
 
-    pub fn engine(&self) -> &'static str {
-        match self {
-            Self::Postgres { .. } => "postgres",
-            Self::Sqlite(_) => "sqlite",
+    pub fn url(&self) -> String {
+        match &self.place {
+            Place::File(directory) => format!("sqlite:{}/shop.db", directory.path().display()),
+            Place::Server { port, name } => {
+                format!("{}://app:{ENCODED_PASSWORD}@127.0.0.1:{port}/{name}", self.engine.name())
+            }
+            Place::Remote(remote) => remote.url.clone(),
         }
     }
 
-    pub fn url(&self) -> String {
-        match self {
-            Self::Postgres { port, name } => format!("postgres://app:{ENCODED_PASSWORD}@127.0.0.1:{port}/{name}"),
-            Self::Sqlite(directory) => format!("sqlite:{}/shop.db", directory.path().display()),
-        }
+    pub fn port(&self) -> u16 {
+        let Place::Server { port, .. } = self.place else { panic!("it has no port") };
+        port
+    }
+
+    /// The URL of a way to the server through another port.
+    pub fn url_through(&self, port: u16) -> String {
+        self.url().replace(&format!(":{}/", self.port()), &format!(":{port}/"))
     }
 
     /// Runs statements without Gaterook.
     pub fn run(&self, sql: &str) {
-        match self {
-            Self::Postgres { .. } => drop(self.psql(sql)),
-            Self::Sqlite(directory) => open(directory).execute_batch(sql).unwrap(),
+        match &self.place {
+            Place::File(directory) => open(directory).execute_batch(sql).unwrap(),
+            Place::Server { .. } => drop(self.text(sql)),
+            Place::Remote(remote) => remote.run(sql),
         }
     }
 
-    /// One integer, read without Gaterook.
+    /// A query's rows as lines, read without Gaterook.
+    pub fn text(&self, sql: &str) -> String {
+        let mut client = match (&self.place, self.engine) {
+            (Place::File(directory), _) => {
+                let line = |row: &rusqlite::Row<'_>| {
+                    let cell = |i| match row.get_ref(i).ok()? {
+                        rusqlite::types::ValueRef::Integer(integer) => Some(integer.to_string()),
+                        rusqlite::types::ValueRef::Text(text) => Some(String::from_utf8_lossy(text).into()),
+                        other => Some(format!("{other:?}")),
+                    };
+                    Ok((0..).map_while(cell).collect::<Vec<_>>().join("|") + "\n")
+                };
+                return open(directory)
+                    .prepare(sql)
+                    .unwrap()
+                    .query_map([], line)
+                    .unwrap()
+                    .map(Result::unwrap)
+                    .collect();
+            }
+            (Place::Remote(remote), _) => return remote.value(sql),
+            (_, Engine::Postgres) => {
+                let mut psql = Command::new("psql");
+                psql.args(["-qXAt", "-v", "ON_ERROR_STOP=1", &self.url()]);
+                psql
+            }
+            (Place::Server { port, name }, _) => {
+                let mut mysql = Command::new(if self.engine == Engine::MySql { "mysql" } else { "mariadb" });
+                mysql.args([
+                    "--no-defaults",
+                    "-NB",
+                    "--delimiter=@@@@",
+                    "--default-character-set=utf8mb4",
+                    "-uapp",
+                    "-h127.0.0.1",
+                ]);
+                mysql.args([&format!("-P{port}"), name]).env("MYSQL_PWD", PASSWORD);
+                mysql
+            }
+        };
+        let mut client = client.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        client.stdin.take().unwrap().write_all(sql.as_bytes()).unwrap();
+        let output = client.wait_with_output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8_lossy(&output.stdout).into()
+    }
+
     pub fn number(&self, sql: &str) -> i64 {
-        match self {
-            Self::Postgres { .. } => self.psql(sql).trim().parse().unwrap(),
-            Self::Sqlite(directory) => open(directory).query_row(sql, [], |row| row.get(0)).unwrap(),
-        }
+        self.text(sql).trim().parse().unwrap()
     }
 
     /// How many times [`super::SHIP`] has run.
@@ -89,50 +201,33 @@ impl Database {
 
     /// How many of Gaterook's statements are running on the server.
     pub fn running(&self) -> i64 {
-        self.number(
-            "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND state = 'active' \
-             AND application_name = 'gaterook' AND query LIKE '/* gaterook %'",
-        )
+        self.number(match self.engine {
+            Engine::Postgres => {
+                "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND state = 'active' \
+                 AND application_name = 'gaterook' AND query LIKE '/* gaterook %'"
+            }
+            _ => "SELECT count(*) FROM information_schema.processlist WHERE db = database() AND info LIKE '/* gaterook %'",
+        })
     }
 
-    fn psql(&self, sql: &str) -> String {
-        let mut psql = Command::new("psql");
-        psql.args(["-qXAt", "-v", "ON_ERROR_STOP=1", &self.url()]);
-        let mut psql = psql.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        psql.stdin.take().unwrap().write_all(sql.as_bytes()).unwrap();
-        let output = psql.wait_with_output().unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        String::from_utf8(output.stdout).unwrap()
+    /// Every row of every table and sequence, in an order that depends only on the data.
+    pub fn dump(&self) -> String {
+        let tables = self.text(match self.engine {
+            Engine::Sqlite => "SELECT name FROM sqlite_schema WHERE type = 'table'",
+            Engine::Postgres => "SELECT oid::regclass FROM pg_class WHERE relkind IN ('r', 'S') AND relnamespace = 'public'::regnamespace",
+            _ => "SELECT concat('`', table_name, '`') FROM information_schema.tables WHERE table_schema = database() AND table_type <> 'VIEW'",
+        });
+        let queries = tables.lines().map(|name| format!("SELECT '{name}', t.* FROM {name} t;"));
+        let rows: String = match self.engine {
+            Engine::Sqlite => queries.map(|query| self.text(&query)).collect(),
+            _ => self.text(&queries.collect::<String>()),
+        };
+        let mut lines: Vec<_> = tables.lines().chain(rows.lines()).collect();
+        lines.sort();
+        lines.join("\n")
     }
 }
 
 fn open(directory: &TempDir) -> rusqlite::Connection {
     rusqlite::Connection::open(directory.path().join("shop.db")).unwrap()
-}
-
-/// The shell stops the server and clears up when its stdin closes, which is when the tests end, however they do.
-fn start_postgres() -> Option<(u16, Child)> {
-    const NOBODY: u32 = 65534;
-    const SCRIPT: &str = r#"
-        directory=$(mktemp -d) && cd "$directory" && printf '%s\n' "$1" >password || exit
-        trap 'cd / && rm -rf "$directory"' EXIT
-        initdb -D data -U app -A scram-sha-256 --pwfile password -E UTF8 --no-locale --no-sync >/dev/null || exit
-        postgres -D data -h 127.0.0.1 -p "$2" -k '' -c fsync=off -c timezone=UTC -c max_connections=300 >log 2>&1 &
-        exec 2>/dev/null
-        read -r _
-        kill -INT $!
-        wait"#;
-    Command::new("initdb").arg("--version").output().ok()?;
-    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-    let mut shell = Command::new("sh");
-    shell.args(["-c", SCRIPT, "sh", PASSWORD, &port.to_string()]).current_dir("/").env_remove("TMPDIR");
-    if rustix::process::geteuid().is_root() {
-        shell.uid(NOBODY).gid(NOBODY);
-    }
-    let mut shell = shell.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap();
-    eventually("PostgreSQL started", || {
-        assert!(shell.try_wait().unwrap().is_none(), "PostgreSQL could not be set up");
-        Command::new("pg_isready").args(["-q", "-h", "127.0.0.1", "-p", &port.to_string()]).status().unwrap().success()
-    });
-    Some((port, shell))
 }

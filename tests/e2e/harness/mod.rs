@@ -17,10 +17,12 @@ macro_rules! assert_has {
 
 mod database;
 mod mcp;
+mod remote;
 mod rook;
+pub mod server;
 mod terminal;
 
-pub use database::{Database, PASSWORD};
+pub use database::{Database, Engine, PASSWORD};
 pub use mcp::{Agent, Http, REVISIONS, http};
 pub use rook::{PASSPHRASE, Rook, gaterook};
 pub use terminal::Terminal;

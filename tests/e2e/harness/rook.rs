@@ -46,7 +46,11 @@ impl Rook {
 
     /// The same, with more lines for the environment's policy and for the connection.
     pub fn serving_with(database: &Database, env: &str, policy: &str, connection: &str) -> Self {
-        let (rook, url) = (Self::new(), database.url());
+        Self::serving_url(&database.url(), env, policy, connection)
+    }
+
+    pub fn serving_url(url: &str, env: &str, policy: &str, connection: &str) -> Self {
+        let rook = Self::new();
         rook.apply(&format!(
             "[policies.{env}]\napproval_wait = '0s'\ncalls_per_minute = 100000\n{policy}\n\
              [endpoints.debug]\nenv = '{env}'\nconnections = ['shop']\n\
@@ -94,6 +98,12 @@ impl Rook {
             self.without_passphrase(&["status"]).stdout.contains("pid")
         });
         self.daemon = Some(daemon);
+    }
+
+    /// The most memory that the daemon has held, where the system says.
+    pub fn peak_mib(&self) -> Option<u64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.daemon.as_ref()?.id())).ok()?;
+        Some(status.split("VmHWM:").nth(1)?.split_whitespace().next()?.parse::<u64>().ok()? >> 10)
     }
 
     pub fn signal(&self, signal: Signal) {

@@ -3,10 +3,11 @@
 use super::json;
 use super::lineage::{Lineage, Scope};
 use super::shape::{Shape, Taint, derived};
+use crate::statement::Dialect;
 use gaterook_core::Concealment;
 use sqlparser::ast::{
-    Assignment, AssignmentTarget, Expr, FromTable, Insert, SelectItem, SetExpr, Statement, TableFactor, TableObject,
-    TableWithJoins, UpdateTableFromKind,
+    Assignment, AssignmentTarget, Expr, FromTable, Insert, ObjectName, OutputClause, SelectItem, SetExpr, Statement,
+    TableFactor, TableObject, TableWithJoins, UpdateTableFromKind,
 };
 use std::mem::take;
 
@@ -30,7 +31,7 @@ impl Lineage<'_> {
                 self.withhold_inserted(insert, &target);
                 let (source, its_tables) =
                     insert.source.take().map(|source| self.query_with_sources(*source, outer)).unwrap_or_default();
-                let returned = self.returning(insert.returning.take(), &target, &mut scope);
+                let returned = self.returning(insert.returning.take(), insert.output.take(), &target, &mut scope);
                 // MySQL's ON DUPLICATE KEY can name the source's tables.
                 scope.sources.extend(its_tables);
                 let rest = self.uses(insert, &scope);
@@ -45,12 +46,12 @@ impl Lineage<'_> {
                 self.uses(&mut update.selection, &scope);
                 self.uses(&mut update.order_by, &scope);
                 self.uses(&mut update.limit, &scope);
-                self.returning(update.returning, &star, &mut scope)
+                self.returning(update.returning, update.output, &star, &mut scope)
             }
             Statement::Delete(mut delete) => {
                 let (FromTable::WithFromKeyword(targets) | FromTable::WithoutKeyword(targets)) = &mut delete.from;
                 let (mut scope, star) = self.targets(take(targets), delete.using.take().unwrap_or_default(), outer);
-                let returned = self.returning(delete.returning.take(), &star, &mut scope);
+                let returned = self.returning(delete.returning.take(), delete.output.take(), &star, &mut scope);
                 self.uses(&mut delete, &scope);
                 returned
             }
@@ -121,14 +122,37 @@ impl Lineage<'_> {
             self.lose(&real);
             self.store(&real);
         }
+        // SQL Server's target can be the alias of a table in FROM.
+        let is_alias = |name: &ObjectName| {
+            let mut factors =
+                others.iter().flat_map(|table| table.joins.iter().map(|join| &join.relation).chain([&table.relation]));
+            factors.any(|factor| matches!(factor, TableFactor::Table { alias: Some(alias), .. } if alias.name.to_string() == name.to_string()))
+        };
+        if self.dialect == Dialect::SqlServer {
+            targets.retain(|target| !matches!(&target.relation, TableFactor::Table { name, .. } if is_alias(name)));
+        }
         targets.extend(others);
         self.from(targets, outer)
     }
 
-    fn returning(&mut self, items: Option<Vec<SelectItem>>, star: &Shape, scope: &mut Scope<'_>) -> Shape {
+    fn returning(
+        &mut self,
+        items: Option<Vec<SelectItem>>,
+        output: Option<OutputClause>,
+        star: &Shape,
+        scope: &mut Scope<'_>,
+    ) -> Shape {
+        // SQL Server's OUTPUT can draw on any of the tables, and write to another.
+        if let Some(output) = output {
+            if let OutputClause::Output { into_table: Some(_), .. } = output {
+                self.store(&star.row());
+            }
+            self.probe(&star.row());
+            return Shape::unknown(star.row());
+        }
         let target = scope.sources.first().map(|(_, shape)| shape.clone()).unwrap_or_default();
         // In SQLite, `*` is the target's columns alone.
-        let star = if self.dialect == crate::statement::Dialect::Sqlite { &target } else { star };
+        let star = if self.dialect == Dialect::Sqlite { &target } else { star };
         scope.sources.extend(["old", "new"].map(|alias| (Some(alias.into()), target.clone())));
         self.projection(items.unwrap_or_default(), star, scope)
     }

@@ -31,6 +31,7 @@ pub struct Lineage<'a> {
     /// The least standing that a relation needs here.
     needed: Standing,
     depth: usize,
+    home: Option<String>,
     pub found: Findings,
 }
 
@@ -76,7 +77,18 @@ impl<'a> Lineage<'a> {
         views: &'a mut HashMap<(Name, Standing), Shape>,
     ) -> Self {
         let (common_tables, found) = Default::default();
-        Self { dialect, rules, world, tags, common_tables, views, needed: Standing::Allowed, depth: 0, found }
+        Self {
+            dialect,
+            rules,
+            world,
+            tags,
+            common_tables,
+            views,
+            needed: Standing::Allowed,
+            depth: 0,
+            home: None,
+            found,
+        }
     }
 
     pub fn statement(&mut self, statement: ast::Statement) -> Shape {
@@ -127,7 +139,8 @@ impl<'a> Lineage<'a> {
             self.lose(&derived(scope.sources.iter().flat_map(|(_, shape)| shape.taints())));
         }
         self.common_tables.truncate(visible);
-        (shape, scope.sources)
+        // FOR JSON and FOR XML make one value of all the rows.
+        (if query.for_clause.is_some() { Shape::unknown(shape.row()) } else { shape }, scope.sources)
     }
 
     fn with(&mut self, with: With, outer: &Scope<'_>) {
@@ -203,7 +216,14 @@ impl<'a> Lineage<'a> {
             shape.append(match item {
                 SelectItem::UnnamedExpr(expr) => one(self.value(expr, scope)),
                 SelectItem::ExprWithAlias { expr, alias } => {
-                    one(Column { name: Some(self.fold(&alias)), ..self.value(expr, scope) })
+                    // The parser takes `BINARY x`, or any prefix that it does not know, for a column with an alias.
+                    let is_unknown = matches!(expr, Expr::Identifier(_))
+                        && self.column(&expr, scope).is_some_and(|c| c.name.is_none());
+                    let (name, mut column) = (Some(self.fold(&alias)), self.value(expr, scope));
+                    if is_unknown && let misread @ Some(_) = self.value(Expr::Identifier(alias), scope).taint {
+                        column.taint = derived([&column.taint, &misread]);
+                    }
+                    one(Column { name, ..column })
                 }
                 SelectItem::Wildcard(options) if options.to_string().is_empty() => star.clone(),
                 SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), options)
@@ -239,7 +259,15 @@ impl<'a> Lineage<'a> {
     fn joins(&mut self, mut left: Shape, table: TableWithJoins, scope: &mut Scope<'_>, pending: &mut Pending) -> Shape {
         left.append(self.factor(table.relation, scope, pending));
         for join in table.joins {
-            let right = self.factor(join.relation, scope, pending);
+            let mut right = self.factor(join.relation, scope, pending);
+            let merges = !matches!(constraint(&join.join_operator), JoinConstraint::On(_) | JoinConstraint::None);
+            // MySQL turns such a join round, columns and all.
+            if merges
+                && self.dialect == Dialect::MySql
+                && matches!(join.join_operator, JoinOperator::Right(_) | JoinOperator::RightOuter(_))
+            {
+                std::mem::swap(&mut left, &mut right);
+            }
             left = match constraint(&join.join_operator) {
                 JoinConstraint::Using(names) | JoinConstraint::UsingAlias(names, _) => {
                     let names = names.iter().filter_map(|name| name.0.last()?.as_ident()).map(|name| self.fold(name));
@@ -277,6 +305,8 @@ impl<'a> Lineage<'a> {
         let mut merged = left;
         match self.dialect {
             Dialect::Sqlite => {}
+            // The shared columns come first, in the order of their table.
+            Dialect::MySql => merged.columns.sort_by_key(|column| !is_shared(column)),
             _ => merged.columns.sort_by_key(|column| {
                 names.iter().position(|name| column.name.as_ref() == Some(name)).unwrap_or(usize::MAX)
             }),
@@ -295,6 +325,8 @@ impl<'a> Lineage<'a> {
                 (shape, alias, name.0.last().and_then(|part| part.as_ident()).map(|name| self.fold(name)))
             }
             TableFactor::Derived { lateral, subquery, alias, .. } => {
+                // APPLY is lateral without saying so.
+                let lateral = lateral || matches!(self.dialect, Dialect::SqlServer | Dialect::Oracle);
                 (self.query(*subquery, scope.outer.filter(|_| !lateral).unwrap_or(scope)), alias, None)
             }
             TableFactor::NestedJoin { table_with_joins, alias } => {
@@ -336,7 +368,20 @@ impl<'a> Lineage<'a> {
                 self.found.recursed = true;
                 Shape::unknown(None)
             }
-            None => self.table(&name),
+            None => {
+                let is_like = |(common, _): &&(String, _)| {
+                    name.schema.is_none() && self.dialect.might_confuse(common, &name.name)
+                };
+                let alike: Vec<_> = self.common_tables.iter().filter(is_like).map(|(_, shape)| shape.clone()).collect();
+                let name = name.within(self.home.as_deref());
+                self.found.recursed |= alike.iter().any(Option::is_none);
+                if alike.is_empty() {
+                    return self.table(&name);
+                }
+                let all = derived(alike.iter().flatten().flat_map(Shape::taints).chain([&self.named([&name])]));
+                self.lose(&all);
+                Shape::unknown(all)
+            }
         }
     }
 
@@ -403,6 +448,7 @@ impl<'a> Lineage<'a> {
         let mut inner = Lineage {
             needed,
             depth: self.depth + 1,
+            home: known.home.clone(),
             ..Lineage::new(self.dialect, self.rules, self.world, &[], self.views)
         };
         let mut shape = match statement::parse_definition(text, self.dialect) {
@@ -432,7 +478,9 @@ impl<'a> Lineage<'a> {
 
     /// Usually a typo, which the server will report. Under rules, what cannot be looked into is refused.
     fn unresolved(&mut self, name: &dyn std::fmt::Display) -> Shape {
-        if self.rules.exist() {
+        // MySQL's way to say that there is no table.
+        let is_nothing = self.dialect == Dialect::MySql && name.to_string().eq_ignore_ascii_case("dual");
+        if self.rules.exist() && !is_nothing {
             self.found.out_of_scope.get_or_insert_with(|| name.to_string());
         }
         Shape::unknown(None)

@@ -1,30 +1,34 @@
-//! Scope and masked fields, for every engine. An engine only says what its catalogue holds.
+//! Scope, masked fields and functions, for every engine. An engine only says what its catalogue holds.
 
 mod change;
+mod functions;
 mod json;
 mod lineage;
 mod rules;
 mod shape;
 mod uses;
+mod verdict;
 
+pub use functions::routine;
 pub use shape::Shape;
 
-use crate::engine::{Engine, Question};
+use crate::engine::{Pool, Question};
 use crate::recent::Recent;
-use crate::statement::{self, Binding, Dialect, Name, NameKind, Statement};
+use crate::statement::{self, Dialect, Name, NameKind, Rollback, Statement};
+use functions::Functions;
 use gaterook_api::Class;
 use gaterook_config::Connection;
-use gaterook_core::{Concealment, Fault, Freshness, Recalled, markers};
-use lineage::{Findings, Lineage};
+use gaterook_core::{Concealment, Fault, Freshness, Recalled};
+use lineage::Lineage;
 use rules::{Relation, Rules, Standing};
-use serde_json::json;
-use shape::Hidden;
+use serde::Deserialize;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 pub struct Guard {
     rules: Arc<Rules>,
     relations: Recent<Name, Option<Arc<Known>>>,
+    functions: Functions,
 }
 
 /// A relation, and what the rules make of it.
@@ -35,6 +39,20 @@ pub struct Known {
     concealments: Vec<Concealment>,
     /// What its definition names.
     uses: BTreeSet<Name>,
+    /// False if it has a definition that could not be parsed.
+    is_understood: bool,
+    /// The schema in which its definition's bare names are looked up, if not the session's.
+    home: Option<String>,
+}
+
+/// A table or view in the server's list of them.
+#[derive(Deserialize)]
+pub struct Listed {
+    path: Vec<String>,
+    pub shown: String,
+    pub kind: String,
+    pub rows: Option<i64>,
+    pub comment: Option<String>,
 }
 
 /// The relations that a statement names, and all beneath them.
@@ -42,7 +60,11 @@ type World = HashMap<Name, Arc<Known>>;
 
 impl Guard {
     pub fn new(connection: &Connection) -> Self {
-        Self { rules: Arc::new(Rules::of(connection)), relations: Recent::default() }
+        Self {
+            rules: Arc::new(Rules::of(connection)),
+            relations: Recent::default(),
+            functions: Functions::new(connection.trust.clone()),
+        }
     }
 
     pub fn has_rules(&self) -> bool {
@@ -56,36 +78,50 @@ impl Guard {
     /// After a change of schema.
     pub fn forget(&self) {
         self.relations.clear();
+        self.functions.forget();
     }
 
     /// Reclassifies the statement as the rules require, and says what to mask in its result.
     pub async fn apply(
         &self,
-        engine: &dyn Engine,
+        pool: &Pool,
         mut statement: Statement,
+        is_change: bool,
         tags: &[Recalled],
         freshness: Freshness,
     ) -> Result<Statement, Fault> {
-        if self.rules.exist()
-            && let Some(why) = statement.unchecked(self.rules.has_scope())
-        {
+        let world = self.world(pool, &statement.names, freshness).await?;
+        if statement.parsed {
+            self.functions.judge(pool, &mut statement, &world, freshness).await?;
+        }
+        if is_change {
+            statement.offer_as_change();
+        }
+        if world.values().any(|known| known.relation.cannot_roll_back) && statement.class.changes() {
+            statement.rollback = statement.rollback.max(Rollback::Partly);
+        }
+        if let Some(why) = statement.unchecked(self.rules.has_scope()).filter(|_| self.rules.exist()) {
             statement
                 .reclassify(Class::Forbidden, format!("{why}, so this connection's scope and masks cannot be checked"));
             return Ok(statement);
+        } else if !tags.is_empty() && world.values().any(|known| known.relation.system) {
+            return Err(Fault::Invalid("a query that holds a tag cannot read the server's own tables too".into()));
         }
-        let world = self.world(engine, &statement.names, freshness).await?;
         let masks_anything =
             world.values().flat_map(|known| &known.concealments).any(|hides| *hides != Concealment::None);
         if !self.rules.exist() && !masks_anything && !statement.names_a_credential && tags.is_empty() {
             return Ok(statement);
         }
-        let definitions: usize =
-            world.values().filter_map(|known| known.relation.definition.as_ref()).map(String::len).sum();
-        let (rules, tags, dialect) = (self.rules.clone(), tags.to_vec(), engine.dialect());
-        statement::with_stack_for(statement.text.len() + definitions, move || {
+        let (rules, tags, dialect) = (self.rules.clone(), tags.to_vec(), pool.dialect());
+        statement::with_stack_for(statement.text.len() + definition_bytes(&world), move || {
             let mut views = HashMap::new();
             let mut lineage = Lineage::new(dialect, &rules, &world, &tags, &mut views);
             let shape = match statement.tree(dialect) {
+                _ if statement.describes => {
+                    lineage.named(&statement.names);
+                    lineage.found.near_masked = false;
+                    Shape::default()
+                }
                 Some(tree) => lineage.statement(tree),
                 None => {
                     let named = lineage.named(&statement.names);
@@ -94,16 +130,57 @@ impl Guard {
                     Shape::unknown(named)
                 }
             };
-            conclude(&mut statement, shape, lineage.found, &tags, dialect).map(|()| statement)
+            verdict::conclude(&mut statement, shape, lineage.found, &tags, dialect).map(|()| statement)
         })
         .await
     }
 
+    pub async fn are_visible(&self, pool: &Pool, tables: &[Listed]) -> Result<Vec<bool>, Fault> {
+        // Only PostgreSQL has plain tables that share rows, so elsewhere the name is enough.
+        let by_name = |table: &Listed| match self.rules.has_scope() {
+            false => Some(true),
+            true => (table.kind == "table" && pool.dialect() != Dialect::Postgres)
+                .then(|| self.rules.standing(&table.relation()) >= Standing::Allowed),
+        };
+        let others =
+            tables.iter().filter(|table| by_name(table).is_none()).map(|table| table.relation().to_name()).collect();
+        let mut others = self.in_scope(pool, others).await?.into_iter();
+        Ok(tables.iter().map(|table| by_name(table).or_else(|| others.next()).unwrap_or(false)).collect())
+    }
+
+    /// A sentence for each rule that matches nothing on the server.
+    pub async fn idle_rules(&self, pool: &Pool) -> Result<Vec<String>, Fault> {
+        if !self.rules.exist() {
+            return Ok(Vec::new());
+        }
+        let tables: Vec<_> = pool.ask::<Listed>(Question::Tables("%")).await?.iter().map(Listed::relation).collect();
+        let mut idle = Vec::new();
+        for (key, rule, alone) in self.rules.each() {
+            let is_used = if key == "mask" {
+                // Only a rule of one part has to look into every table.
+                let named = tables
+                    .iter()
+                    .filter(|table| rule.parts().len() == 1 || rule.parts().iter().any(|part| table.is_called(part)));
+                let world = self.world(pool, &named.map(Relation::to_name).collect(), Freshness::Recent).await?;
+                world.values().any(|known| alone.masks_any_of(&known.relation))
+            } else {
+                tables.iter().any(|table| {
+                    (alone.standing(table) == Standing::Denied) == (key == "deny")
+                        && alone.standing(table) != Standing::Unlisted
+                })
+            };
+            idle.extend((!is_used).then(|| {
+                format!("the rule {key} = \"{rule}\" matches nothing that this login can list; check its spelling")
+            }));
+        }
+        Ok(idle)
+    }
+
     /// For each relation, whether it and all that it draws on are in scope.
-    pub async fn in_scope(&self, engine: &dyn Engine, names: Vec<Name>) -> Result<Vec<bool>, Fault> {
-        let world = self.world(engine, &names.iter().cloned().collect(), Freshness::Recent).await?;
-        let (rules, dialect) = (self.rules.clone(), engine.dialect());
-        statement::with_stack_for(usize::MAX, move || {
+    pub async fn in_scope(&self, pool: &Pool, names: Vec<Name>) -> Result<Vec<bool>, Fault> {
+        let world = self.world(pool, &names.iter().cloned().collect(), Freshness::Recent).await?;
+        let (rules, dialect) = (self.rules.clone(), pool.dialect());
+        statement::with_stack_for(definition_bytes(&world), move || {
             let is_in_scope = |name| {
                 let mut views = HashMap::new();
                 let mut lineage = Lineage::new(dialect, &rules, &world, &[], &mut views);
@@ -116,10 +193,10 @@ impl Guard {
     }
 
     /// The columns of a relation in which something is masked.
-    pub async fn masked_columns(&self, engine: &dyn Engine, name: Name) -> Result<Vec<bool>, Fault> {
-        let world = self.world(engine, &[name.clone()].into(), Freshness::Recent).await?;
-        let (rules, dialect) = (self.rules.clone(), engine.dialect());
-        statement::with_stack_for(usize::MAX, move || {
+    pub async fn masked_columns(&self, pool: &Pool, name: Name) -> Result<Vec<bool>, Fault> {
+        let world = self.world(pool, &[name.clone()].into(), Freshness::Recent).await?;
+        let (rules, dialect) = (self.rules.clone(), pool.dialect());
+        statement::with_stack_for(definition_bytes(&world), move || {
             let shape = Lineage::new(dialect, &rules, &world, &[], &mut HashMap::new()).table(&name);
             Ok(shape.taints().map(Option::is_some).collect())
         })
@@ -127,32 +204,25 @@ impl Guard {
     }
 
     /// Whether any word of this text names a relation that is out of scope.
-    pub async fn is_mentioned_out_of_scope(&self, engine: &dyn Engine, text: &str) -> Result<bool, Fault> {
-        let world = self.world(engine, &statement::words(text, engine.dialect()), Freshness::Recent).await?;
+    pub async fn is_mentioned_out_of_scope(&self, pool: &Pool, text: &str) -> Result<bool, Fault> {
+        let world = self.world(pool, &statement::words(text, pool.dialect()), Freshness::Recent).await?;
         Ok(world.values().any(|known| known.standing < Standing::Allowed))
     }
 
-    async fn world(&self, engine: &dyn Engine, names: &BTreeSet<Name>, freshness: Freshness) -> Result<World, Fault> {
+    async fn world(&self, pool: &Pool, names: &BTreeSet<Name>, freshness: Freshness) -> Result<World, Fault> {
         let (mut world, mut seen) = (World::new(), BTreeSet::new());
-        let mut wanted: Vec<_> = names.iter().filter(|name| name.kind == NameKind::Relation).cloned().collect();
+        let mut wanted: Vec<_> = names.iter().cloned().collect();
         while !wanted.is_empty() {
-            let (mut found, mut unknown) = (Vec::new(), Vec::new());
-            for name in wanted.drain(..).filter(|name| seen.insert(name.clone())) {
-                match self.relations.get(&name, freshness) {
-                    // Under rules, a table that has just been made must not be refused as missing.
-                    Some(known) if known.is_some() || !self.rules.exist() => found.push((name, known)),
-                    _ => unknown.push(name),
-                }
-            }
-            if !unknown.is_empty() {
-                let answers = self.look_up(engine, &unknown).await?;
-                found.extend(
-                    unknown
-                        .into_iter()
-                        .zip(answers)
-                        .inspect(|(name, known)| self.relations.put(name.clone(), known.clone())),
-                );
-            }
+            wanted.retain(|name| name.kind == NameKind::Relation && seen.insert(name.clone()));
+            let found = self
+                .relations
+                .recall(std::mem::take(&mut wanted).into_iter(), freshness, |names| self.look_up(pool, names))
+                .await?;
+            // Under rules, a table that has just been made must not be refused as missing.
+            found
+                .iter()
+                .filter(|(_, known)| known.is_none() && self.rules.exist())
+                .for_each(|(name, _)| self.relations.forget(name));
             for (name, known) in found.into_iter().filter_map(|(name, known)| Some((name, known?))) {
                 wanted.extend(known.uses.iter().cloned());
                 world.insert(name, known);
@@ -161,23 +231,26 @@ impl Guard {
         Ok(world)
     }
 
-    async fn look_up(&self, engine: &dyn Engine, names: &[Name]) -> Result<Vec<Option<Arc<Known>>>, Fault> {
-        let asked = json!(names.iter().map(|name| (&name.schema, &name.name)).collect::<Vec<_>>()).to_string();
-        let answers: Vec<Option<Relation>> = crate::engine::ask(engine, Question::Relations(asked)).await?;
-        if answers.len() != names.len() {
-            return Err(Fault::Rejected("the catalogue did not answer for every name".into()));
-        }
+    async fn look_up(&self, pool: &Pool, names: Vec<Name>) -> Result<Vec<Option<Arc<Known>>>, Fault> {
+        let answers: Vec<Option<Relation>> = pool.ask(Question::Relations(&names)).await?;
         let bytes = answers.iter().flatten().filter_map(|relation| relation.definition.as_ref()).map(String::len).sum();
-        let (rules, dialect) = (self.rules.clone(), engine.dialect());
-        let known = move |relation: Relation| {
+        let (rules, dialect) = (self.rules.clone(), pool.dialect());
+        let known = move |mut relation: Relation| {
+            let home = relation.to_name().schema.filter(|_| dialect.views_have_a_home());
+            let named = relation.definition.as_mut().map_or(Some((BTreeSet::new(), true)), |text| {
+                // What cannot even be split into words is as good as hidden.
+                statement::names_in(text, dialect).or_else(|| {
+                    text.clear();
+                    None
+                })
+            });
+            let (uses, is_understood) = named.unwrap_or_default();
             Arc::new(Known {
                 standing: rules.standing(&relation),
                 concealments: relation.columns.iter().map(|column| rules.concealment(&relation, column)).collect(),
-                uses: relation
-                    .definition
-                    .as_ref()
-                    .map(|text| statement::relations_in(text, dialect))
-                    .unwrap_or_default(),
+                uses: uses.into_iter().map(|name| name.within(home.as_deref())).collect(),
+                is_understood,
+                home,
                 relation,
             })
         };
@@ -186,49 +259,15 @@ impl Guard {
     }
 }
 
-fn conclude(
-    statement: &mut Statement,
-    shape: Shape,
-    found: Findings,
-    tags: &[Recalled],
-    dialect: Dialect,
-) -> Result<(), Fault> {
-    statement.withhold(&found.constants, dialect);
-    if let Some(name) = found.out_of_scope {
-        let why = format!(
-            "`{name}` does not exist, or is out of scope; sql_list_tables and sql_describe_table show what is here"
-        );
-        statement.reclassify(Class::Forbidden, why);
-        return Ok(());
-    } else if let Some(hidden) = found.stored.filter(|hidden| hidden.by_rule) {
-        statement.reclassify(
-            Class::Forbidden,
-            format!("it could move the masked field {} to where no rule covers it", hidden.field),
-        );
-        return Ok(());
-    }
-    if markers(&statement.text).count() != found.tags_compared || (found.tags_compared > 0 && !statement.is_query) {
-        return Err(Fault::Invalid(
-            "a tag can only be compared in a query, as in column = '‹…›' or column IN ('‹…›'), and a field's tag only with that field".into(),
-        ));
-    }
-    let binding =
-        |tag: &Recalled| Some(Binding { type_name: found.bindings.get(&tag.marker)?.clone(), tag: tag.clone() });
-    statement.bind(tags.iter().filter_map(binding).collect(), dialect)?;
-    let shows_masked = found.probe.is_some() || shape.row().is_some();
-    statement.discreet = shows_masked || (found.near_masked && statement.class.changes()) || !tags.is_empty();
-    // A plan has columns of its own.
-    statement.shape = (!statement.explains && (found.near_masked || shows_masked)).then_some(shape);
-    if let Some(Hidden { field, .. }) = found.probe.as_deref() {
-        if statement.class == Class::Read {
-            statement.reclassify(
-                Class::Unverified,
-                format!("it filters, sorts or computes on the masked field {field}, which could reveal it"),
-            );
-            statement.probes_masked = true;
-        } else if statement.parsed {
-            statement.reason = format!("{}, and it depends on the masked field {field}", statement.reason).into();
-        }
-    }
-    Ok(())
+fn definition_bytes(world: &World) -> usize {
+    world.values().filter_map(|known| known.relation.definition.as_ref()).map(String::len).sum()
 }
+
+impl Listed {
+    fn relation(&self) -> Relation {
+        Relation { path: self.path.clone(), ..Relation::default() }
+    }
+}
+
+#[cfg(test)]
+mod tests;

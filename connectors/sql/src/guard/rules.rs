@@ -1,29 +1,18 @@
 //! A connection's `allow`, `deny` and `mask`, as they bear on one table.
 
+use crate::statement::Name;
 use gaterook_config::{Connection, Path};
 use gaterook_core::{Concealment, is_sensitive_name};
 use serde::Deserialize;
 use std::collections::BTreeSet;
 
 /// What the server is doing. These name no table's contents, and an engineer on call needs them.
-const ALWAYS_IN_SCOPE: [&str; 6] =
-    ["pg_stat_activity", "pg_locks", "pg_settings", "pg_stat_database", "pg_stat_replication", "processlist"];
+const ALWAYS_IN_SCOPE: &str = "pg_stat_activity pg_locks pg_settings pg_stat_database pg_stat_replication processlist \
+    innodb_trx global_status global_variables dm_exec_requests dm_exec_sessions dm_tran_locks v_$session v_$lock dual";
 
 /// The planner's statistics hold samples of every column's values.
-const SAMPLES: [&str; 12] = [
-    "most_common_vals",
-    "most_common_elems",
-    "histogram_bounds",
-    "range_bounds_histogram",
-    "stavalues*",
-    "stxdmcv",
-    "stxdexpr",
-    "histogram",
-    "min_value",
-    "max_value",
-    "sample",
-    "lock_data",
-];
+const SAMPLES: &str = "most_common_vals most_common_elems histogram_bounds range_bounds_histogram stavalues* stxdmcv stxdexpr \
+    histogram min_value max_value sample lock_data range_high_key low_value high_value endpoint_*value* authentication_string";
 
 pub struct Rules {
     allow: BTreeSet<Path>,
@@ -32,7 +21,7 @@ pub struct Rules {
 }
 
 /// A table or view, as the server's catalogue describes it.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Default, Deserialize)]
 pub struct Relation {
     /// Database if there is one, schema, and name.
     pub path: Vec<String>,
@@ -44,6 +33,8 @@ pub struct Relation {
     pub ancestors: Vec<Vec<String>>,
     #[serde(default)]
     pub descendants: Vec<Vec<String>>,
+    #[serde(default)]
+    pub cannot_roll_back: bool,
     /// A view's query, or whatever text says where its rows come from. Empty if the server will not tell.
     pub definition: Option<String>,
 }
@@ -72,6 +63,14 @@ impl Relation {
         self.path.last().map_or("", String::as_str)
     }
 
+    pub fn is_called(&self, pattern: &str) -> bool {
+        Path::part_matches(pattern, self.name())
+    }
+
+    pub fn to_name(&self) -> Name {
+        Name::exactly(self.path.iter().nth_back(1).map_or("", String::as_str), self.name())
+    }
+
     fn family(&self) -> impl Iterator<Item = &Vec<String>> {
         [&self.path].into_iter().chain(&self.ancestors).chain(&self.descendants)
     }
@@ -91,6 +90,23 @@ impl Rules {
         self.has_scope() || !self.mask.is_empty()
     }
 
+    /// Each rule with its key, and as if it were the only one.
+    pub fn each(&self) -> Vec<(&'static str, Path, Self)> {
+        let alone = |key: &'static str, rule: &Path| {
+            let only = |wanted| BTreeSet::from_iter((key == wanted).then(|| rule.clone()));
+            (key, rule.clone(), Self { allow: only("allow"), deny: only("deny"), mask: only("mask") })
+        };
+        let lists = [("allow", &self.allow), ("deny", &self.deny), ("mask", &self.mask)];
+        lists.into_iter().flat_map(|(key, rules)| rules.iter().map(move |rule| alone(key, rule))).collect()
+    }
+
+    pub fn masks_any_of(&self, relation: &Relation) -> bool {
+        relation
+            .columns
+            .iter()
+            .any(|column| matches!(self.by_name(relation, column), Concealment::Field(_) | Concealment::Within(_)))
+    }
+
     pub fn standing(&self, relation: &Relation) -> Standing {
         // A denial may name the database, the schema or the table. An allowance must end at the table.
         let denies = |rule: &Path, path: &[String]| {
@@ -107,7 +123,7 @@ impl Rules {
             Standing::Named
         } else if !self.has_scope()
             || self.allow.iter().any(|rule| allows(&rule))
-            || (relation.system && ALWAYS_IN_SCOPE.contains(&relation.name().to_lowercase().as_str()))
+            || (relation.system && ALWAYS_IN_SCOPE.split_whitespace().any(|name| relation.is_called(name)))
             || (!relation.system && self.allow.is_empty())
         {
             Standing::Allowed
@@ -142,9 +158,11 @@ impl Rules {
             }
         }
         within.dedup();
-        if relation.system && SAMPLES.iter().any(|sample| Path::part_matches(sample, &column.name)) {
+        if relation.system && SAMPLES.split_whitespace().any(|sample| Path::part_matches(sample, &column.name)) {
             Concealment::Derived
-        } else if is_sensitive_name(&column.name) && !["boolean", "bool"].contains(&column.type_name.as_str()) {
+        } else if is_sensitive_name(&column.name)
+            && !["boolean", "bool", "tinyint(1)", "bit"].contains(&column.type_name.as_str())
+        {
             Concealment::Credential
         } else if within.is_empty() {
             Concealment::None

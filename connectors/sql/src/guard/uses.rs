@@ -73,7 +73,12 @@ impl<'a> Lineage<'a> {
         let shapes: Vec<_> = match table {
             Some(table) => scope.named(table).collect(),
             None if qualifiers.is_empty() => scope.all().map(|(_, shape)| shape).collect(),
-            None => return Some(Column { taint: scope.everything(), ..Column::default() }),
+            None => {
+                return Some(Column {
+                    taint: derived([&scope.everything(), &self.unlisted(name, &[], false)]),
+                    ..Column::default()
+                });
+            }
         };
         let columns = || shapes.iter().flat_map(|shape| &shape.columns);
         let exact: Vec<_> = columns().filter(|column| column.name.as_ref() == Some(name)).collect();
@@ -102,15 +107,15 @@ impl<'a> Lineage<'a> {
         let columns = shapes.iter().flat_map(|shape| &shape.columns);
         if SYSTEM_COLUMNS.contains(&name) {
             None
-        } else if is_sensitive_name(name)
-            && !self.rules.might_mask(name)
-            && shapes.iter().any(|shape| shape.rest.is_some())
-        {
+        } else if is_sensitive_name(name) && !self.rules.might_mask(name) {
             Some(Hidden::credential(name))
         } else if ROW_IDS.contains(&name) {
             let keys = columns.filter(|column| column.type_name.as_ref().is_some_and(|name| name.contains("int")));
             derived(keys.map(|column| &column.taint))
-        } else if qualified || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
+        } else if qualified
+            || columns.clone().any(|column| column.name.as_ref().is_some_and(|name| !name.is_ascii()))
+            || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+        {
             // PostgreSQL takes `t.f` for `f(t)`, and other engines make up names or fold accents.
             derived(columns.map(|column| &column.taint))
         } else {
@@ -249,9 +254,19 @@ impl Uses<'_, '_, '_> {
                 }
                 access_chain.retain(|access| !matches!(access, AccessExpr::Dot(Expr::Identifier(_))));
             }
-            Expr::MatchAgainst { .. } | Expr::Wildcard(_) | Expr::QualifiedWildcard(..) => {
-                self.add(&self.scope.everything())
+            Expr::MatchAgainst { columns, .. } => {
+                for name in
+                    columns.iter().map(|name| name.0.iter().filter_map(|part| part.as_ident().cloned()).collect())
+                {
+                    self.add(
+                        &self
+                            .lineage
+                            .column(&Expr::CompoundIdentifier(name), self.scope)
+                            .and_then(|column| column.taint),
+                    );
+                }
             }
+            Expr::Wildcard(_) | Expr::QualifiedWildcard(..) => self.add(&self.scope.everything()),
             // With ANSI_QUOTES, MySQL takes this for a column.
             Expr::Value(value) if let Value::DoubleQuotedString(text) = &value.value => {
                 let name = Expr::Identifier(Ident::with_quote('"', text));

@@ -74,6 +74,12 @@ impl Lexed {
         self.text_of(token).eq_ignore_ascii_case(word)
     }
 
+    /// Whether these words follow one another anywhere among the tokens.
+    pub fn has_phrase(&self, tokens: &[Token], phrase: &str) -> bool {
+        let mut runs = tokens.windows(phrase.split(' ').count());
+        runs.any(|run| run.iter().zip(phrase.split(' ')).all(|(token, word)| self.is(token, word)))
+    }
+
     pub fn is_any(&self, token: &Token, words: &[&str]) -> bool {
         words.iter().any(|word| self.is(token, word))
     }
@@ -81,30 +87,46 @@ impl Lexed {
 
 /// The piece that `text` starts with, and its length.
 fn next(text: &str, dialect: Dialect) -> Result<(Piece, usize), String> {
-    use Dialect::{Postgres, Sqlite};
+    use Dialect::{MySql, Oracle, Postgres, SqlServer, Sqlite};
     let bytes = text.as_bytes();
     let run = |within: &dyn Fn(u8) -> bool| bytes.iter().take_while(|byte| within(**byte)).count();
     let closed = |length: Option<usize>, what: &str| length.ok_or_else(|| format!("{what} is never closed"));
     let quoted = |length, what| Ok((Piece::Quoted, closed(length, what)?));
     match (bytes, dialect) {
+        ([b'-', b'-', after, ..], MySql) if *after > b' ' && *after != 0x7f => Ok((Piece::Plain, 1)),
         ([b'-', b'-', ..], Postgres) => Ok((Piece::Comment, run(&|byte| byte != b'\n' && byte != b'\r'))),
-        ([b'-', b'-', ..], Sqlite) => Ok((Piece::Comment, run(&|byte| byte != b'\n'))),
+        ([b'-', b'-', ..], _) | ([b'#', ..], MySql) => Ok((Piece::Comment, run(&|byte| byte != b'\n'))),
+        ([b'/', b'*', b'!', ..] | [b'/', b'*', b'M', b'!', ..], MySql) => {
+            Err("the server would run what is inside a /*! comment; write it out, or leave it out".into())
+        }
+        ([b'/', b'*', b'+', ..], MySql | Oracle) => {
+            Err("an optimizer hint can lift the limits on a call; leave it out".into())
+        }
         ([b'/', b'*', ..], _) => Ok((Piece::Comment, closed(block_comment(bytes, dialect), "a comment")?)),
+        ([b'\'' | b'"', ..], MySql) => quoted(delimited(bytes, 0, true), "a string"),
         ([b'\'', ..], _) => quoted(delimited(bytes, 0, false), "a string"),
-        ([b'"', ..], _) | ([b'`', ..], Sqlite) => quoted(delimited(bytes, 0, false), "a quoted name"),
+        ([b'"', ..], _) | ([b'`', ..], Sqlite | MySql) => quoted(delimited(bytes, 0, false), "a quoted name"),
         ([b'[', ..], Sqlite) => quoted(text.find(']').map(|end| end + 1), "a [name]"),
+        ([b'[', ..], SqlServer) => quoted(delimited(bytes, 0, false), "a [name]"),
+        ([b'[', ..], MySql) => Err("write a name in `backticks`, and not in [brackets]".into()),
+        ([b'q' | b'Q', b'\'', ..] | [b'n' | b'N', b'q' | b'Q', b'\'', ..], Oracle) => {
+            quoted(alternative_quote(text), "a q'…' string")
+        }
         ([b'e' | b'E', b'\'', ..], Postgres) => quoted(delimited(bytes, 1, true), "a string"),
         ([b'u' | b'U', b'&', b'\'' | b'"', ..], Postgres) => quoted(delimited(bytes, 2, false), "a U& constant"),
         ([b'$', ..], Postgres) if let Some(tag) = dollar_tag(text) => {
             quoted(text[tag.len()..].find(tag).map(|end| end + 2 * tag.len()), "a dollar-quoted string")
         }
         // An unbound one would be NULL, and `$a(…)` can swallow a quote.
-        ([b'$' | b'@' | b':' | b'#' | b'?', ..], Sqlite) => Err(NO_PARAMETERS.into()),
+        ([b'$' | b'@' | b':' | b'#' | b'?', ..], Sqlite) | ([b'?', ..], MySql) => Err(NO_PARAMETERS.into()),
         _ if text.starts_with('\u{feff}') => Ok((Piece::Comment, '\u{feff}'.len_utf8())),
         ([first, ..], _) if first.is_ascii_whitespace() => Ok((Piece::Space, run(&|byte| byte.is_ascii_whitespace()))),
+        ([b'0'..=b'9', ..] | [b'.', b'0'..=b'9', ..], MySql | SqlServer | Oracle) => {
+            Ok((Piece::Plain, number(text, dialect)?))
+        }
         ([first, ..], _) if first.is_ascii_digit() => Ok((Piece::Plain, run(&|byte| byte.is_ascii_digit()))),
-        ([first, ..], _) if starts_name(*first) => {
-            let length = run(&|byte| starts_name(byte) || byte.is_ascii_digit() || byte == b'$');
+        ([first, ..], _) if starts_name(*first) || (dialect == SqlServer && b"@#".contains(first)) => {
+            let length = run(&|byte| continues_name(byte, dialect));
             // To the server these are letters of a name, and to the parser they are spaces.
             match text[..length].chars().find(|c| c.is_whitespace()) {
                 Some(c) => Err(format!("U+{:04X} looks like a space and is not one; replace it", u32::from(c))),
@@ -115,13 +137,53 @@ fn next(text: &str, dialect: Dialect) -> Result<(Piece, usize), String> {
     }
 }
 
+/// These servers end a number at a letter, so `1FROM` is two words to them and one name to the parser.
+fn number(text: &str, dialect: Dialect) -> Result<usize, String> {
+    let bytes = text.as_bytes();
+    let over =
+        |from: usize, within: &dyn Fn(&u8) -> bool| from + bytes[from..].iter().take_while(|byte| within(byte)).count();
+    let whole = over(0, &u8::is_ascii_digit);
+    let mut end = if bytes.get(whole) == Some(&b'.') { over(whole + 1, &u8::is_ascii_digit) } else { whole };
+    end = match &bytes[end..] {
+        [b'x' | b'X' | b'b', ..] if &text[..end] == "0" => over(end + 1, &u8::is_ascii_hexdigit),
+        [b'e' | b'E', b'0'..=b'9', ..] | [b'e' | b'E', b'+' | b'-', b'0'..=b'9', ..] => {
+            over(end + 2, &u8::is_ascii_digit)
+        }
+        [b'f' | b'F' | b'd' | b'D', ..] if dialect == Dialect::Oracle => end + 1,
+        _ => end,
+    };
+    match over(end, &|byte| continues_name(*byte, dialect)) {
+        word if word == end => Ok(end),
+        word if dialect == Dialect::MySql && end == whole && text[..word].is_ascii() => Ok(word),
+        _ => Err("a number runs into a word; put a space between them, or quote the name".into()),
+    }
+}
+
+/// `q'[…]'`, with any mark in place of the brackets.
+fn alternative_quote(text: &str) -> Option<usize> {
+    let inside = text.find('\'')? + 1;
+    let mark = text[inside..].chars().next()?;
+    let closing = format!("{}'", "[{(<".find(mark).map_or(mark, |pair| char::from(b"]})>"[pair])));
+    let start = inside + mark.len_utf8();
+    text[start..].find(&closing).map(|end| start + end + closing.len())
+}
+
+fn continues_name(byte: u8, dialect: Dialect) -> bool {
+    let marks: &[u8] = match dialect {
+        Dialect::SqlServer => b"$#@",
+        Dialect::Oracle => b"$#",
+        _ => b"$",
+    };
+    starts_name(byte) || byte.is_ascii_digit() || marks.contains(&byte)
+}
+
 fn starts_name(byte: u8) -> bool {
     byte.is_ascii_alphabetic() || byte == b'_' || !byte.is_ascii()
 }
 
 /// The length up to the closing quote. A doubled quote does not close.
 fn delimited(bytes: &[u8], opening: usize, backslash_escapes: bool) -> Option<usize> {
-    let (quote, mut at) = (bytes[opening], opening + 1);
+    let (quote, mut at) = (if bytes[opening] == b'[' { b']' } else { bytes[opening] }, opening + 1);
     loop {
         match *bytes.get(at)? {
             b'\\' if backslash_escapes => at += 2,
@@ -136,7 +198,7 @@ fn block_comment(bytes: &[u8], dialect: Dialect) -> Option<usize> {
     let (mut depth, mut at) = (1, 2);
     while depth > 0 {
         match bytes.get(at..at + 2)? {
-            b"/*" if dialect == Dialect::Postgres => (depth, at) = (depth + 1, at + 2),
+            b"/*" if matches!(dialect, Dialect::Postgres | Dialect::SqlServer) => (depth, at) = (depth + 1, at + 2),
             b"*/" => (depth, at) = (depth - 1, at + 2),
             _ => at += 1,
         }
@@ -169,6 +231,12 @@ mod tests {
         );
         assert_eq!(postgres("1 /* é /* */ ; */ 2 -- x\r3"), ["1", "2", "3"]);
         assert_eq!(tokens("[a'] `b``` /* /* */ 1 -- x\r2", Dialect::Sqlite), ["[a']", "`b```", "1"]);
+        assert_eq!(
+            tokens("'a\\'' # '\n1--2 -- x\n2fa 1.5e-3", Dialect::MySql),
+            [r"'a\''", "1", "-", "-", "2", "2fa", "1.5e-3"]
+        );
+        assert_eq!(tokens("[a]]'] /* /* */ */ @x#y 0xFF", Dialect::SqlServer), ["[a]]']", "@x#y", "0xFF"]);
+        assert_eq!(tokens("q'[']' Nq'é'é' v$a#b 1f", Dialect::Oracle), ["q'[']'", "Nq'é'é'", "v$a#b", "1f"]);
     }
 
     #[test]
@@ -176,5 +244,16 @@ mod tests {
         for sql in ["'a", "\"a", "/* /* */", "$a$ b", r"E'a\'", "E'a' -- c\n '\\' x '", "a\u{a0}b"] {
             assert!(Lexed::new(sql, Dialect::Postgres).is_err(), "{sql}");
         }
+        for sql in ["1e1FROM t", "1.FROM t", ".5FROM t"] {
+            assert!(
+                [Dialect::MySql, Dialect::SqlServer, Dialect::Oracle].iter().all(|d| Lexed::new(sql, *d).is_err()),
+                "{sql}"
+            );
+        }
+        assert!(
+            ["1eDELETE t", "0xUPDATE t", "1DROP TABLE t"]
+                .iter()
+                .all(|sql| Lexed::new(sql, Dialect::SqlServer).is_err())
+        );
     }
 }

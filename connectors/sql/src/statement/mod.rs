@@ -1,25 +1,31 @@
-//! From an agent's text to one classified statement. Pure: the server's catalogue comes later.
+//! From an agent's text to classified statements. Pure: the server's catalogue comes later.
 //!
 //! The lexer finds the statement by the engine's own rules. Its first word sorts out all that cannot be a read, and
 //! what could be one is judged on its syntax tree.
 
 mod dialect;
+mod hazards;
 mod lexer;
+mod opening;
 mod pragma;
 mod respell;
+mod show;
 mod tree;
 
 pub use dialect::Dialect;
-pub use pragma::is_reading_pragma;
-pub use tree::{Name, NameKind, parse_definition, relations_in, words};
+pub use pragma::{LOADS_CODE, is_reading_pragma};
+pub use tree::{Name, NameKind, names_in, parse_definition, words};
 
 use crate::guard::Shape;
 use gaterook_api::Class;
-use gaterook_core::{Fault, Recalled, is_sensitive_name};
-use lexer::{Lexed, Token};
+use gaterook_core::{Fault, Recalled, Table, is_sensitive_name};
+use lexer::Lexed;
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
+const MAX_STATEMENTS: usize = 20;
+
+#[derive(Clone)]
 pub struct Statement {
     /// What both the parser and the server get: the agent's text with comments and the final `;` blanked. Each
     /// character keeps its place, so the server's error positions hold.
@@ -48,6 +54,14 @@ pub struct Statement {
     /// The text for the audit, if that must differ.
     pub on_record: Option<String>,
 
+    /// It tells of the tables that it names, and shows none of their rows.
+    pub describes: bool,
+    /// The procedure, if it is a CALL.
+    pub calls: Option<Name>,
+    pub rollback: Rollback,
+    /// It calls a function that only the operator vouches for.
+    pub takes_on_trust: bool,
+
     /// What to mask in its result.
     pub shape: Option<Shape>,
     pub probes_masked: bool,
@@ -57,6 +71,16 @@ pub struct Statement {
     pub values: Vec<String>,
 }
 
+/// How much of a change a transaction can take back.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rollback {
+    Whole,
+    /// It names a table that has no transactions.
+    Partly,
+    /// It cannot run in one.
+    Alone,
+}
+
 /// A tag, and the type of what it is compared with.
 pub struct Binding {
     pub tag: Recalled,
@@ -64,7 +88,7 @@ pub struct Binding {
 }
 
 impl Statement {
-    fn of(class: Class, reason: impl Into<Cow<'static, str>>) -> Self {
+    pub fn of(class: Class, reason: impl Into<Cow<'static, str>>) -> Self {
         Self {
             text: String::new(),
             class,
@@ -80,6 +104,10 @@ impl Statement {
             may_move_data: false,
             names_a_credential: false,
             on_record: None,
+            describes: false,
+            calls: None,
+            rollback: Rollback::Whole,
+            takes_on_trust: false,
             shape: None,
             probes_masked: false,
             discreet: false,
@@ -121,7 +149,13 @@ impl Statement {
         let (lexed, mut text, mut from) = (Lexed::new(&self.text, dialect).map_err(Fault::Invalid)?, String::new(), 0);
         for token in &lexed.tokens {
             let spelt = lexed.text_of(token);
-            if spelt == "$" {
+            // The statement's own placeholder could show a value that is bound for a tag.
+            let marks: &[char] = match dialect {
+                Dialect::Postgres | Dialect::Sqlite => &['$'],
+                Dialect::MySql | Dialect::SqlServer => &['@'],
+                Dialect::Oracle => &[':'],
+            };
+            if !token.quoted && spelt.starts_with(marks) {
                 return Err(Fault::Invalid(lexer::NO_PARAMETERS.into()));
             } else if let Some(binding) = bindings.iter().find(|binding| spelt.trim_matches('\'') == binding.tag.marker)
             {
@@ -133,6 +167,14 @@ impl Statement {
         }
         self.text = text + &self.text[from..];
         Ok(())
+    }
+
+    pub fn leaves_no_state(&self) -> bool {
+        self.class == Class::Read && !self.takes_on_trust
+    }
+
+    pub fn conceal(&self, result: &mut Table) {
+        self.shape.iter().for_each(|shape| shape.conceal(result));
     }
 
     pub fn reclassify(&mut self, class: Class, reason: impl Into<Cow<'static, str>>) {
@@ -147,9 +189,9 @@ impl Statement {
     }
 }
 
-pub async fn classify(sql: &str, dialect: Dialect) -> Result<Statement, Fault> {
+pub async fn classify(sql: &str, dialect: Dialect) -> Result<Vec<Statement>, Fault> {
     let sql = sql.to_owned();
-    with_stack_for(sql.len(), move || classify_text(&sql, dialect)).await
+    with_stack_for(sql.len(), move || split(&sql, dialect)).await
 }
 
 /// Runs work on the trees of this much SQL. A tree is as deep as `1+1+…` is long, and is dropped by recursion.
@@ -173,193 +215,27 @@ pub async fn with_stack_for<T: Send + 'static>(
     receiver.await.map_err(|cause| failed(&cause))?
 }
 
-fn classify_text(sql: &str, dialect: Dialect) -> Result<Statement, Fault> {
+fn split(sql: &str, dialect: Dialect) -> Result<Vec<Statement>, Fault> {
     let lexed = Lexed::new(sql, dialect).map_err(Fault::Invalid)?;
-    let statement = if lexed.tokens.iter().any(|token| lexed.is(token, ";")) && !has_a_body(&lexed) {
-        Statement::of(Class::Forbidden, "it holds more than one statement; send one at a time")
-    } else {
-        classify_tokens(&lexed, &lexed.tokens)?
-    };
+    let pieces: Vec<_> = lexed.tokens.split(|token| lexed.is(token, ";")).filter(|piece| !piece.is_empty()).collect();
+    if opening::has_a_body(&lexed) || !lexed.tokens.iter().any(|token| lexed.is(token, ";")) {
+        return Ok(vec![classify_one(lexed)?]);
+    } else if pieces.len() > MAX_STATEMENTS {
+        return Err(Fault::Invalid(format!("a change can have at most {MAX_STATEMENTS} statements")));
+    }
+    let texts = pieces.into_iter().map(|piece| &lexed.text[piece[0].range.start..piece[piece.len() - 1].range.end]);
+    texts.map(|text| classify_one(Lexed::new(text, dialect).map_err(Fault::Invalid)?)).collect()
+}
+
+fn classify_one(lexed: Lexed) -> Result<Statement, Fault> {
+    let mut statement = opening::classify(&lexed, &lexed.tokens)?;
+    hazards::apply(&lexed, &mut statement);
     let names_a_credential =
         lexed.tokens.iter().any(|token| lexed.text_of(token).split(['.', ',']).any(is_sensitive_name));
-    Ok(Statement { text: lexed.text, names_a_credential, ..statement })
-}
-
-/// A trigger's or routine's body has semicolons of its own. Such a statement is a schema change in any case, and
-/// the server proves that it is only one before it runs.
-fn has_a_body(lexed: &Lexed) -> bool {
-    let mut opening = lexed.tokens.iter().take(4);
-    opening.next().is_some_and(|first| lexed.is(first, "CREATE"))
-        && opening.any(|token| lexed.is_any(token, &["TRIGGER", "FUNCTION", "PROCEDURE", "RULE"]))
-}
-
-fn classify_tokens(lexed: &Lexed, tokens: &[Token]) -> Result<Statement, Fault> {
-    use Dialect::{Postgres, Sqlite};
-    let Some(first) = tokens.iter().find(|token| !lexed.is(token, "(")) else {
-        return Err(Fault::Invalid("there is no statement".into()));
-    };
-    let word = lexed.text_of(first).to_ascii_uppercase();
-    let has = |among: usize, words: &[&str]| tokens.iter().take(among).any(|token| lexed.is_any(token, words));
-    let never = |why: &str| Statement::of(Class::Forbidden, format!("{word} {why}"));
-    // What is not parsed is judged by its words.
-    let by_words = |class, reason: String| Statement {
-        names: tree::words_of(lexed, tokens),
-        parsed: false,
-        opaque: (has(1, &["DO", "CALL"])
-            || has(4, &["FUNCTION", "PROCEDURE", "TRIGGER", "RULE"]) && has(1, &["CREATE"]))
-        .then_some("it runs code".into()),
-        sweeps: tokens.len() == 1 || has(usize::MAX, &["SCHEMA", "DATABASE", "CASCADE", "OWNED"]),
-        may_move_data: has(usize::MAX, &["AS", "SELECT", "RENAME", "INHERIT", "ATTACH", "DETACH", "VIRTUAL", "CHANGE"])
-            || has(1, &["ALTER"]) && has(usize::MAX, &["USING", "SCHEMA"]),
-        ..Statement::of(class, reason)
-    };
-    Ok(match (word.as_str(), lexed.dialect) {
-        ("SELECT" | "WITH" | "VALUES", _) | ("TABLE", Postgres) => tree::classify(lexed, tokens)?,
-        ("EXPLAIN", _) => explain(lexed, &tokens[1..])?,
-        ("SHOW", Postgres) => Statement::of(Class::Read, "it shows a setting"),
-        ("PRAGMA", Sqlite) => Statement { sweeps: true, ..pragma::classify(lexed, &tokens[1..]) },
-
-        ("BEGIN" | "START" | "COMMIT" | "END" | "ROLLBACK" | "ABORT" | "SAVEPOINT" | "RELEASE" | "LOCK", _) => {
-            never("is transaction control, and each call already has its own transaction")
-        }
-        ("SET" | "RESET" | "DISCARD" | "DECLARE" | "FETCH" | "MOVE" | "CLOSE" | "PREPARE" | "EXECUTE", _)
-        | ("DEALLOCATE" | "LISTEN" | "UNLISTEN" | "LOAD" | "ATTACH" | "DETACH" | "USE", _) => {
-            never("works on a connection's state, and calls share connections")
-        }
-        ("CREATE", _) if has(2, &["TEMP", "TEMPORARY", "GLOBAL", "LOCAL"]) => {
-            never("of something temporary would not outlast the call; use a WITH query")
-        }
-        ("COPY", _) => never("reaches files and programs on the server; use SELECT or INSERT"),
-        ("VACUUM", Sqlite) if has(3, &["INTO"]) => never("INTO writes a file"),
-
-        ("INSERT" | "UPDATE" | "DELETE" | "MERGE" | "REPLACE", _) => Statement {
-            class: Class::Write,
-            reason: format!("{word} changes rows").into(),
-            is_query: false,
-            ..tree::classify(lexed, tokens)?
-        },
-        ("VACUUM" | "ANALYZE" | "ANALYSE" | "REFRESH" | "NOTIFY" | "CHECKPOINT", _) => {
-            by_words(Class::Write, format!("{word} changes the server's state"))
-        }
-        ("CREATE" | "ALTER" | "DROP" | "TRUNCATE" | "GRANT" | "REVOKE" | "COMMENT" | "REINDEX" | "CLUSTER", _)
-        | ("REASSIGN" | "SECURITY" | "IMPORT", _) => by_words(Class::Schema, format!("{word} is a schema change")),
-        ("DO" | "CALL", _) => by_words(Class::Schema, format!("{word} runs code that can change the schema")),
-        _ => {
-            let shown = lexed.text_of(first);
-            return Err(Fault::Invalid(format!("no statement of this database starts with `{shown}`")));
-        }
-    })
-}
-
-/// `tokens` follow the word EXPLAIN. Unless it analyses, nothing runs but what the planner evaluates.
-fn explain(lexed: &Lexed, tokens: &[Token]) -> Result<Statement, Fault> {
-    let opens_query = |token| lexed.is_any(token, &["(", "SELECT", "WITH", "VALUES", "TABLE"]);
-    let options = match tokens {
-        [open, next, ..] if lexed.is(open, "(") && !opens_query(next) => {
-            tokens.iter().position(|token| lexed.is(token, ")")).map_or(tokens.len(), |close| close + 1)
-        }
-        _ => {
-            let words: &[&str] = match lexed.dialect {
-                Dialect::Postgres => &["ANALYZE", "ANALYSE", "VERBOSE"],
-                Dialect::Sqlite => &["QUERY", "PLAN"],
-            };
-            tokens.iter().take_while(|token| lexed.is_any(token, words)).count()
-        }
-    };
-    let (options, inner) = tokens.split_at(options);
-    if inner.iter().find(|token| !lexed.is(token, "(")).is_some_and(|first| lexed.is(first, "EXPLAIN")) {
-        return Err(Fault::Invalid("EXPLAIN cannot explain an EXPLAIN".into()));
-    }
-    let analyses = options.iter().enumerate().any(|(i, option)| {
-        lexed.is_any(option, &["ANALYZE", "ANALYSE", "\"analyze\""])
-            && !options.get(i + 1).is_some_and(|value| lexed.is_any(value, &["FALSE", "OFF", "0"]))
-    });
-    let mut statement = classify_tokens(lexed, inner)?;
-    if !analyses && statement.class == Class::Write {
-        // The functions that it names still count, as the planner may call them.
-        statement = tree::classify(lexed, inner)?;
-        if statement.class == Class::Write {
-            statement.reclassify(Class::Read, "it only plans");
-        }
-    }
-    Ok(Statement { is_query: false, explains: true, start: inner[0].range.start, ..statement })
+    // PL/SQL, unlike SQL, ends with its semicolon.
+    let end = if lexed.dialect == Dialect::Oracle && opening::has_a_body(&lexed) { ";" } else { "" };
+    Ok(Statement { text: lexed.text + end, names_a_credential, ..statement })
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-    use Class::{Forbidden, Read, Schema, Unverified, Write};
-
-    fn postgres(sql: &str) -> Result<Statement, Fault> {
-        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
-        runtime.block_on(classify(sql, Dialect::Postgres))
-    }
-
-    fn names(sql: &str) -> Vec<String> {
-        postgres(sql).unwrap().names.into_iter().map(|name| format!("{:?} {}", name.kind, name.name)).collect()
-    }
-
-    #[test]
-    fn a_comment_that_touches_an_operator_hides_nothing() {
-        assert_eq!(names("select 'a' ||/*'*/ f(email) from customers --'"), ["Function f", "Relation customers"]);
-        assert_eq!(names("select 1 +--'\n f(1) from customers --'"), ["Function f", "Relation customers"]);
-    }
-
-    #[test]
-    fn the_table_shorthand_is_a_relation() {
-        for sql in [
-            "SELECT * FROM (TABLE payroll) p",
-            "SELECT EXISTS (TABLE payroll)",
-            "VALUES (1) UNION ALL (TABLE Payroll)",
-            "TABLE payroll",
-        ] {
-            assert!(names(sql).contains(&"Relation payroll".into()), "{sql}");
-        }
-    }
-
-    #[test]
-    fn an_escaped_name_is_seen_for_what_it_is() {
-        assert_eq!(names(r#"SELECT u&"\006eo\+000077"() FROM U&"a\\b""#), ["Function now", "Relation a\\b"]);
-        assert_eq!(names(r#"SELECT u & "f"(1)"#), ["Function f"]);
-        for sql in [r#"SELECT U&"!006eow" UESCAPE '!' ()"#, r#"SELECT U&"\d83d\de00"()"#] {
-            assert_eq!(postgres(sql).unwrap().class, Unverified, "{sql}");
-        }
-    }
-
-    #[test]
-    fn search_and_cycle_clauses_hide_nothing() {
-        let sql = "WITH RECURSIVE h(n) AS (SELECT f()) SEARCH DEPTH FIRST BY n SET o \
-                   CYCLE n, m SET c TO 'y' DEFAULT 'n' USING p SELECT g() FROM h";
-        assert_eq!(names(sql), ["Function f", "Function g", "Relation h"]);
-        assert_eq!(names("SELECT (1) cycle, f() FROM a JOIN b USING (c)"), ["Function f", "Relation a", "Relation b"]);
-    }
-
-    #[test]
-    fn explain_is_what_it_runs() {
-        for (sql, class) in [
-            ("EXPLAIN DELETE FROM t", Read),
-            ("EXPLAIN (ANALYZE off, COSTS) DELETE FROM t", Read),
-            ("EXPLAIN (SELECT 1)", Read),
-            ("EXPLAIN ANALYSE VERBOSE SELECT 1", Read),
-            ("EXPLAIN ANALYSE DELETE FROM t", Write),
-            ("EXPLAIN (\"analyze\") DELETE FROM t", Write),
-            ("EXPLAIN (ANALYZE false, ANALYZE 1) DELETE FROM t", Write),
-            ("EXPLAIN ANALYZE WITH d AS (DELETE FROM t RETURNING 1) SELECT 1", Write),
-            ("EXPLAIN ANALYZE CREATE TABLE u AS SELECT 1", Schema),
-            ("EXPLAIN EXECUTE p", Forbidden),
-            ("EXPLAIN SELECT 5 BETWEEN SYMMETRIC 9 AND ((1) member", Unverified),
-        ] {
-            assert_eq!(postgres(sql).unwrap().class, class, "{sql}");
-        }
-    }
-
-    #[test]
-    fn long_and_deep_statements_end_without_a_crash() {
-        assert_eq!(postgres(&format!("SELECT {}1", "1+".repeat(131_000))).unwrap().class, Read);
-        assert_eq!(postgres(&format!("SELECT {}1", "1+".repeat(1_015))).unwrap().class, Read);
-        for opening in ["(", "ARRAY[", "f(", "(SELECT ", "NOT ", "- ", "CASE WHEN ", "CAST("] {
-            let error = postgres(&format!("SELECT {}1", opening.repeat(20_000))).err().unwrap();
-            assert!(error.to_string().contains("nested"), "{opening}: {error}");
-        }
-    }
-}
+mod tests;

@@ -4,6 +4,8 @@ use super::Statement;
 use super::lexer::{Lexed, Token};
 use gaterook_api::Class;
 
+pub const LOADS_CODE: [&str; 2] = ["load_extension", "fts3_tokenizer"];
+
 /// These take a table or a count, and still only read.
 const INSPECTING: &str = "foreign_key_check foreign_key_list index_info index_list index_xinfo integrity_check \
     quick_check table_info table_list table_xinfo";

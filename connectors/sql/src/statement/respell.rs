@@ -1,10 +1,110 @@
-//! Forms of PostgreSQL's that the parser refuses or misreads, put in terms that it knows. Only the parser sees the
+//! Forms that the parser refuses or misreads, put in terms that it knows. Only the parser sees the
 //! result; the server gets the agent's own text.
 
+use super::Dialect;
 use sqlparser::tokenizer::{Token, TokenWithSpan, Whitespace};
 
+/// Each form, and what the parser is given in its place. `_` is any one token.
+const POSTGRES: &[(&str, &str)] = &[
+    ("FOR NO KEY UPDATE", "FOR UPDATE"),
+    ("FOR KEY SHARE", "FOR SHARE"),
+    ("BETWEEN SYMMETRIC", "BETWEEN"),
+    ("GROUP BY DISTINCT", "GROUP BY"),
+    ("EXCLUDE CURRENT ROW )", ")"),
+    ("EXCLUDE GROUP )", ")"),
+    ("EXCLUDE TIES )", ")"),
+    ("EXCLUDE NO OTHERS )", ")"),
+    ("COLLATION FOR (", "pg_collation_for ("),
+    ("VARIADIC", ""),
+    ("ISNULL", "IS NULL"),
+];
+const MYSQL: &[(&str, &str)] = &[
+    ("LOCK IN SHARE MODE", "FOR SHARE"),
+    ("SOUNDS LIKE", "LIKE"),
+    ("MOD (", "MOD ("),
+    ("MOD", "DIV"),
+    ("!", "NOT"),
+    ("CHARACTER SET _ )", ")"),
+    (") CHARSET _", ")"),
+    ("CHAR CHARSET _", "CHAR"),
+    ("USING _ )", ", CHAR )"),
+    ("LEADING FROM", "LEADING 0 FROM"),
+    ("TRAILING FROM", "TRAILING 0 FROM"),
+    ("BOTH FROM", "BOTH 0 FROM"),
+    ("YEAR_MONTH", "YEAR"),
+    ("DAY_HOUR", "DAY"),
+    ("DAY_MINUTE", "DAY"),
+    ("DAY_SECOND", "DAY"),
+    ("HOUR_MINUTE", "HOUR"),
+    ("HOUR_SECOND", "HOUR"),
+    ("MINUTE_SECOND", "MINUTE"),
+];
+const ORACLE: &[(&str, &str)] =
+    &[("SELECT UNIQUE", "SELECT DISTINCT"), ("AS OF TIMESTAMP (", "WITH ("), ("AS OF SCN (", "WITH (")];
+
 /// None if a name's escapes cannot be decoded.
-pub fn postgres(tokens: Vec<TokenWithSpan>) -> Option<Vec<TokenWithSpan>> {
+pub fn for_the_parser(mut tokens: Vec<TokenWithSpan>, dialect: Dialect) -> Option<Vec<TokenWithSpan>> {
+    let forms = match dialect {
+        Dialect::Postgres => {
+            tokens = postgres(tokens)?;
+            POSTGRES
+        }
+        Dialect::MySql => MYSQL,
+        Dialect::Oracle => ORACLE,
+        Dialect::Sqlite | Dialect::SqlServer => return Some(tokens),
+    };
+    tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+    let (mut out, mut rest) = (Vec::<TokenWithSpan>::with_capacity(tokens.len()), tokens.as_slice());
+    while let [first, after @ ..] = rest {
+        let is_qualified = out.last().is_some_and(|last| last.token == Token::Period);
+        let fits = |(form, _): &&(&str, &str)| {
+            form.split(' ').enumerate().all(|(i, word)| rest.get(i).is_some_and(|token| spells(token, word)))
+        };
+        let Some((form, instead)) = forms.iter().find(fits).filter(|_| !is_qualified) else {
+            out.push(match &first.token {
+                // With ANSI_QUOTES, MySQL takes this for a name.
+                Token::DoubleQuotedString(name)
+                    if is_qualified || after.first().is_some_and(|next| spells(next, ".") || spells(next, "(")) =>
+                {
+                    TokenWithSpan::wrap(Token::make_word(name, Some('`')))
+                }
+                _ => first.clone(),
+            });
+            rest = after;
+            continue;
+        };
+        rest = &rest[form.split(' ').count()..];
+        out.extend(instead.split_whitespace().map(|word| {
+            TokenWithSpan::wrap(match word {
+                "(" => Token::LParen,
+                ")" => Token::RParen,
+                "," => Token::Comma,
+                "0" => Token::Number(word.into(), false),
+                _ => Token::make_word(word, None),
+            })
+        }));
+    }
+
+    // It knows this shorthand only as a subquery.
+    if out.first().is_some_and(|first| is(first, "TABLE")) {
+        out.insert(0, TokenWithSpan::wrap(Token::LParen));
+        out.push(TokenWithSpan::wrap(Token::RParen));
+    }
+    Some(out)
+}
+
+fn spells(token: &TokenWithSpan, word: &str) -> bool {
+    match word {
+        "_" => true,
+        "(" => token.token == Token::LParen,
+        ")" => token.token == Token::RParen,
+        "." => token.token == Token::Period,
+        "!" => token.token == Token::ExclamationMark,
+        _ => is(token, word),
+    }
+}
+
+fn postgres(tokens: Vec<TokenWithSpan>) -> Option<Vec<TokenWithSpan>> {
     let mut out: Vec<TokenWithSpan> = Vec::with_capacity(tokens.len());
     for mut token in tokens {
         // The parser would take U&"…" for the operator & between two names.
@@ -34,12 +134,6 @@ pub fn postgres(tokens: Vec<TokenWithSpan>) -> Option<Vec<TokenWithSpan>> {
     }
     for place in unwanted {
         out[place].token = Token::Whitespace(Whitespace::Space);
-    }
-
-    // It knows this shorthand only as a subquery.
-    if out.first().is_some_and(|first| is(first, "TABLE")) {
-        out.insert(0, TokenWithSpan::wrap(Token::LParen));
-        out.push(TokenWithSpan::wrap(Token::RParen));
     }
     Some(out)
 }

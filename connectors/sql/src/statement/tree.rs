@@ -11,6 +11,9 @@ use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::ops::ControlFlow;
 
+/// Reserved everywhere. If the parser missed one, it would miss a table.
+const CLAUSES: [&str; 3] = ["SELECT", "FROM", "JOIN"];
+
 /// A name as the server will look it up.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Name {
@@ -22,7 +25,7 @@ pub struct Name {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum NameKind {
     Function,
-    /// `(value).name`, which PostgreSQL may take for `name(value)`.
+    /// `(value).name`, which PostgreSQL may take for `name(value)`. In Oracle any name may be a call.
     Field,
     /// `alias.name`, which it may take for a function of the whole row.
     RowField,
@@ -66,14 +69,21 @@ pub(super) fn parse(lexed: &Lexed, tokens: &[Token]) -> Result<ast::Statement, P
     {
         return Err(refused("IN names a table"));
     }
-    let theirs = match lexed.dialect {
-        Dialect::Postgres => respell::postgres(theirs).ok_or_else(|| refused("a name cannot be decoded"))?,
-        Dialect::Sqlite => theirs,
-    };
+    let is_clause = |word: &str| CLAUSES.iter().any(|clause| word.eq_ignore_ascii_case(clause));
+    let clauses = theirs.iter().filter(|token| matches!(&token.token, tokenizer::Token::Word(word) if word.quote_style.is_none() && is_clause(&word.value)));
+    if clauses.count() != tokens.iter().filter(|token| is_clause(lexed.text_of(token))).count() {
+        return Err(refused("the lexers disagree"));
+    }
+    let theirs = respell::for_the_parser(theirs, lexed.dialect).ok_or_else(|| refused("a name cannot be decoded"))?;
     let mut parser = Parser::new(dialect).with_recursion_limit(100).with_tokens_with_locations(theirs);
     let tree = parser.parse_statement()?;
     parser.expect_token(&tokenizer::Token::EOF)?;
-    Ok(tree)
+    // After a word that it does not know, the parser can take `* FROM t` for a product with an alias.
+    let misread = ast::visit_expressions(&tree, |expr| match expr {
+        Expr::Identifier(name) if name.quote_style.is_none() && is_clause(&name.value) => ControlFlow::Break(()),
+        _ => ControlFlow::Continue(()),
+    });
+    if misread.is_break() { Err(refused("a keyword was taken for a name")) } else { Ok(tree) }
 }
 
 fn hides_text(token: &tokenizer::Token) -> bool {
@@ -89,7 +99,25 @@ fn hides_text(token: &tokenizer::Token) -> bool {
 impl Name {
     fn of(kind: NameKind, object: &ObjectName, dialect: Dialect) -> Option<Self> {
         let mut parts = object.0.iter().rev().map(|part| part.as_ident().map(|part| dialect.fold_table(part)));
-        Some(Self { kind, name: parts.next()??, schema: parts.next().flatten() })
+        let (name, mut schema) = (parts.next()??, parts.next().flatten());
+        // Another database's catalogue is not read, so such a name must match nothing in this one's.
+        if dialect == Dialect::SqlServer && object.0.len() > 2 {
+            schema = Some(object.to_string());
+        }
+        Some(Self { kind, name, schema })
+    }
+
+    /// As it is looked up from inside a view of this schema.
+    pub fn within(self, home: Option<&str>) -> Self {
+        Self { schema: self.schema.or(home.map(str::to_owned)), ..self }
+    }
+
+    /// A name on its own, as it would be typed in a statement.
+    pub fn typed(text: &str, dialect: Dialect) -> Option<Self> {
+        let lexed = Lexed::new(text, dialect).ok()?;
+        let is_dotted = matches!(&lexed.tokens[..], [_, dot, _] if lexed.is(dot, "."));
+        let names = (is_dotted || lexed.tokens.len() == 1).then(|| words_of(&lexed, &lexed.tokens))?;
+        names.into_iter().find(|name| name.schema.is_some() == is_dotted)
     }
 
     /// A relation, by its name in the catalogue.
@@ -112,12 +140,17 @@ pub fn parse_definition(text: &str, dialect: Dialect) -> Option<ast::Statement> 
     parse(&lexed, &lexed.tokens[start..]).ok().filter(|tree| matches!(tree, ast::Statement::Query(_)))
 }
 
-/// The relations that a definition draws on, or may.
-pub fn relations_in(text: &str, dialect: Dialect) -> BTreeSet<Name> {
-    let Some(tree) = parse_definition(text, dialect) else { return words(text, dialect) };
+/// What a definition names, and whether that is the whole story. None if not even its words can be told apart.
+pub fn names_in(text: &str, dialect: Dialect) -> Option<(BTreeSet<Name>, bool)> {
+    let Some(tree) = parse_definition(text, dialect) else {
+        return Lexed::new(text, dialect)
+            .ok()
+            .filter(|_| !text.is_empty())
+            .map(|lexed| (words_of(&lexed, &lexed.tokens), false));
+    };
     let mut walk = Walk::new(dialect);
     let ControlFlow::Continue(()) = tree.visit(&mut walk);
-    walk.names.into_iter().filter(|name| name.kind == NameKind::Relation).collect()
+    Some((walk.names, true))
 }
 
 /// Each word of the text, as the name of a relation.
@@ -129,14 +162,16 @@ pub(super) fn words_of(lexed: &Lexed, tokens: &[Token]) -> BTreeSet<Name> {
     let word = |token: &Token| {
         let text = lexed.text_of(token);
         let ident = match text.chars().next()? {
-            'u' | 'U' if token.quoted => {
+            'u' | 'U' if token.quoted && text.len() > 3 => {
                 Ident::with_quote('"', respell::unescape(&text[3..text.len() - 1].replace("\"\"", "\""))?)
             }
             quote @ ('"' | '`' | '\'' | '[') if text.len() < 260 => Ident::with_quote(
                 quote,
                 text[1..text.len() - 1].replace(&format!("{quote}{quote}"), &quote.to_string()),
             ),
-            first if !token.quoted && (first.is_alphabetic() || first == '_' || !first.is_ascii()) => Ident::new(text),
+            first if !token.quoted && (first.is_alphanumeric() || "_$#".contains(first) || !first.is_ascii()) => {
+                Ident::new(text)
+            }
             _ => return None,
         };
         Some(lexed.dialect.fold_table(&ident))
@@ -155,11 +190,12 @@ struct Walk {
     change: Option<(Class, &'static str)>,
     /// The alias of a function in FROM can stand for a single value instead of a row.
     has_table_function: bool,
+    calls: Option<Name>,
 }
 
 impl Walk {
     fn new(dialect: Dialect) -> Self {
-        Self { dialect, names: BTreeSet::new(), change: None, has_table_function: false }
+        Self { dialect, names: BTreeSet::new(), change: None, has_table_function: false, calls: None }
     }
 
     fn finish(self) -> Statement {
@@ -168,7 +204,11 @@ impl Walk {
             NameKind::RowField if self.has_table_function => Name { kind: NameKind::Field, ..name },
             _ => name,
         };
-        Statement { names: self.names.into_iter().map(widen).collect(), ..Statement::of(class, reason) }
+        Statement {
+            names: self.names.into_iter().map(widen).collect(),
+            calls: self.calls,
+            ..Statement::of(class, reason)
+        }
     }
 
     /// Keeps the gravest.
@@ -193,6 +233,10 @@ impl Visitor for Walk {
     type Break = Infallible;
 
     fn pre_visit_statement(&mut self, statement: &ast::Statement) -> ControlFlow<Infallible> {
+        if let ast::Statement::Call(procedure) = statement {
+            self.object(NameKind::Function, &procedure.name);
+            self.calls = Name::of(NameKind::Function, &procedure.name, self.dialect);
+        }
         if !matches!(statement, ast::Statement::Query(_)) {
             self.found(Class::Write, "part of it changes rows");
         }
@@ -247,10 +291,19 @@ impl Visitor for Walk {
     fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<Infallible> {
         match expr {
             Expr::Function(function) => self.object(NameKind::Function, &function.name),
+            Expr::Identifier(name) if self.dialect == Dialect::Oracle => self.name(NameKind::Field, None, name),
+            Expr::CompoundIdentifier(parts)
+                if let ([first, second, ..], Dialect::Oracle) = (&parts[..], self.dialect) =>
+            {
+                self.name(NameKind::Field, None, first);
+                self.name(NameKind::Field, Some(first), second);
+            }
             Expr::CompoundIdentifier(parts) => {
                 parts.iter().skip(1).for_each(|part| self.name(NameKind::RowField, None, part));
             }
-            Expr::CompoundFieldAccess { access_chain, .. } => {
+            Expr::CompoundFieldAccess { access_chain, .. }
+                if matches!(self.dialect, Dialect::Postgres | Dialect::Oracle) =>
+            {
                 for access in access_chain {
                     if let AccessExpr::Dot(Expr::Identifier(field)) = access {
                         self.name(NameKind::Field, None, field);

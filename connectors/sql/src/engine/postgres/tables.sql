@@ -1,5 +1,5 @@
 -- A partitioned table stands for its partitions.
-SELECT json_build_array(n.nspname, c.relname, c.oid::regclass::text,
+SELECT json_build_array(ARRAY[current_database(), n.nspname, c.relname], c.oid::regclass::text,
        CASE c.relkind WHEN 'r' THEN 'table' WHEN 'p' THEN 'partitioned table' WHEN 'v' THEN 'view'
                       WHEN 'm' THEN 'materialized view' ELSE 'foreign table' END,
        CASE WHEN c.reltuples >= 0 AND c.relkind <> 'v' THEN c.reltuples::bigint END,

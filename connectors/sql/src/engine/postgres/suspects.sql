@@ -1,8 +1,9 @@
--- For each [kind, schema, name], in order: the functions that the name may call and that are not known to be
--- harmless, each with whether it could read any table. Every overload counts, since only the server knows which one a call would take.
+-- For each [schema, name, kind], in order: the functions that the name may call and that are not known to be
+-- harmless, each with whether it could read any table. Every overload counts, since only the server knows which one a
+-- call would take.
 WITH RECURSIVE asked AS (
-  SELECT i, item ->> 0 AS kind, (item ->> 2)::name AS name,
-         CASE WHEN item ->> 1 IS NULL THEN current_schemas(true) ELSE ARRAY[(item ->> 1)::name] END AS schemas
+  SELECT i, item ->> 2 AS kind, (item ->> 1)::name AS name,
+         CASE WHEN item ->> 0 IS NULL THEN current_schemas(true) ELSE ARRAY[(item ->> 0)::name] END AS schemas
   FROM json_array_elements($1) WITH ORDINALITY AS list(item, i)
 ),
 -- Views, and the views beneath them. Objects below OID 16384 came with the server, and its own views are trusted.
@@ -35,7 +36,7 @@ calls(i, oid) AS (
 ),
 suspects AS (
   SELECT i, jsonb_agg(DISTINCT jsonb_build_array(
-    p.pronamespace::regnamespace::text, p.proname,
+    (SELECT nspname FROM pg_catalog.pg_namespace WHERE oid = p.pronamespace), p.proname,
     p.oid >= 16384 OR p.proname ~ '(_to_xml|^ts_(stat|rewrite)$|^pg_(read|logical|restore)_|^lo_|^lo(read|write)$|^set_config$)')) AS suspects
   FROM calls JOIN pg_catalog.pg_proc p USING (oid)
   WHERE NOT (

@@ -4,6 +4,7 @@
 //! - It buffers a row of any size, so one over the limit ends the link.
 //! - It keeps the cancel key, the columns of an empty result and the command tag to itself, so they are noted here.
 
+use super::startup::PINNED;
 use crate::engine::MAX_ROW_BYTES;
 use gaterook_net::Stream;
 use parking_lot::Mutex;
@@ -24,6 +25,8 @@ pub struct Seen {
     pub tag: Vec<u8>,
     pub in_transaction: bool,
     pub row_too_large: bool,
+    /// The server would no longer read text as the lexer does.
+    pub misreads: bool,
     pub closed: bool,
 }
 
@@ -83,6 +86,11 @@ fn scan(bytes: &[u8], seen: &mut Seen) -> (usize, usize) {
             b'T' => seen.columns = columns(body),
             b'C' => body.clone_into(&mut seen.tag),
             b'Z' => seen.in_transaction = body != b"I",
+            b'S' => {
+                let value = |key: &str| body.strip_prefix(key.as_bytes())?.strip_prefix(b"\0")?.strip_suffix(b"\0");
+                seen.misreads |=
+                    PINNED.iter().any(|(key, pinned)| value(key).is_some_and(|now| now != pinned.as_bytes()));
+            }
             b'K' => seen.cancel_key = body.into(),
             _ => {}
         }

@@ -2,10 +2,9 @@
 
 use super::fault;
 use crate::engine::{LOCK_WAIT, MAX_ROW_BYTES};
-use crate::statement::is_reading_pragma;
+use crate::statement::{LOADS_CODE, is_reading_pragma};
 use gaterook_config::Invalid;
 use gaterook_core::{Budget, Fault};
-use parking_lot::Mutex;
 use rusqlite::config::DbConfig;
 use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
 use rusqlite::limits::Limit;
@@ -13,28 +12,16 @@ use rusqlite::{Connection, OpenFlags};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-pub const UNSAFE_FUNCTIONS: [&str; 2] = ["load_extension", "fts3_tokenizer"];
 const OWN_STORE: &str = "that file is Gaterook's own store";
 
 pub struct File {
     path: PathBuf,
     own_store: PathBuf,
-    idle: Mutex<Vec<Reader>>,
-}
-
-pub struct Reader {
-    pub connection: Connection,
-    of: Identity,
-}
-
-/// An open write transaction. Dropping it rolls back.
-pub struct Writer {
-    pub connection: Connection,
 }
 
 /// A file, whatever links lead to it.
 #[derive(Clone, Copy, PartialEq)]
-struct Identity(u64, u64);
+pub struct Identity(u64, u64);
 
 impl Identity {
     fn of(path: &Path) -> std::io::Result<Self> {
@@ -44,7 +31,7 @@ impl Identity {
 
 impl File {
     pub fn new(path: &Path, own_store: &Path) -> Result<Self, Invalid> {
-        let file = Self { path: path.into(), own_store: own_store.into(), idle: Mutex::default() };
+        let file = Self { path: path.into(), own_store: own_store.into() };
         if !path.is_absolute() {
             return Err(Invalid::new("the file's path must be absolute"));
         }
@@ -54,39 +41,30 @@ impl File {
         }
     }
 
-    pub fn reader(&self, budget: Option<Budget>) -> Result<Reader, Fault> {
-        let of = self.identity()?;
-        // A file that was replaced must not go on being read through an old handle.
-        let idle = std::iter::from_fn(|| self.idle.lock().pop()).find(|reader| reader.of == of);
+    pub fn reader(&self) -> Result<Connection, Fault> {
         let ready = || {
-            let mut connection = match idle {
-                Some(reader) => reader.connection,
-                None => {
-                    let mut connection = self.open(OpenFlags::SQLITE_OPEN_READ_ONLY)?;
-                    connection.pragma_update(None, "query_only", true)?;
-                    connection.authorizer(Some(authorize_read))?;
-                    connection
-                }
-            };
-            watch(&mut connection, budget)?;
-            Ok(Reader { connection, of })
+            let mut connection = self.open(OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+            connection.pragma_update(None, "query_only", true)?;
+            connection.authorizer(Some(authorize_read))?;
+            Ok(connection)
         };
         ready().map_err(|error| fault(error, None))
     }
 
-    pub fn put_back(&self, reader: Reader) {
-        self.idle.lock().push(reader);
-    }
-
-    pub fn writer(&self, budget: Budget) -> Result<Writer, Fault> {
+    /// In a transaction, unless it is for VACUUM, which also attaches a file of its own.
+    pub fn writer(&self, budget: Budget, vacuums: bool) -> Result<Connection, Fault> {
         self.identity()?;
         let begin = || {
             let mut connection = self.open(OpenFlags::SQLITE_OPEN_READ_WRITE)?;
             watch(&mut connection, Some(budget))?;
             connection.pragma_update(None, "foreign_keys", true)?;
-            connection.execute_batch("BEGIN IMMEDIATE")?;
-            connection.authorizer(Some(authorize_change))?;
-            Ok(Writer { connection })
+            if vacuums {
+                connection.set_limit(Limit::SQLITE_LIMIT_ATTACHED, 1)?;
+            } else {
+                connection.execute_batch("BEGIN IMMEDIATE")?;
+                connection.authorizer(Some(authorize_change))?;
+            }
+            Ok(connection)
         };
         begin().map_err(|error| fault(error, None))
     }
@@ -103,7 +81,7 @@ impl File {
     }
 
     /// Looked at on each use, as a link can be pointed elsewhere.
-    fn identity(&self) -> Result<Identity, Fault> {
+    pub fn identity(&self) -> Result<Identity, Fault> {
         match Identity::of(&self.path) {
             Ok(identity) if self.is_own_store(identity) => Err(Fault::Outage(OWN_STORE.into())),
             Ok(identity) => Ok(identity),
@@ -121,16 +99,14 @@ impl File {
     }
 }
 
-impl Writer {
-    pub fn commit(mut self) -> rusqlite::Result<()> {
-        watch(&mut self.connection, None)?;
-        self.connection.authorizer(None::<fn(AuthContext<'_>) -> Authorization>)?;
-        self.connection.execute_batch("COMMIT")
-    }
+pub fn commit(writer: &mut Connection) -> rusqlite::Result<()> {
+    watch(writer, None)?;
+    writer.authorizer(None::<fn(AuthContext<'_>) -> Authorization>)?;
+    writer.execute_batch("COMMIT")
 }
 
 /// Makes the connection stop when the budget ends.
-fn watch(connection: &mut Connection, budget: Option<Budget>) -> rusqlite::Result<()> {
+pub fn watch(connection: &mut Connection, budget: Option<Budget>) -> rusqlite::Result<()> {
     connection.busy_timeout(budget.as_ref().map_or(LOCK_WAIT, |budget| budget.remaining().min(LOCK_WAIT)))?;
     connection.progress_handler(1000, budget.map(|budget| move || budget.check().is_err()))
 }
@@ -148,7 +124,7 @@ fn authorize_read(context: AuthContext<'_>) -> Authorization {
 
 fn authorize_change(context: AuthContext<'_>) -> Authorization {
     let allowed = match context.action {
-        AuthAction::Function { function_name } => !UNSAFE_FUNCTIONS.contains(&function_name),
+        AuthAction::Function { function_name } => !LOADS_CODE.contains(&function_name),
         AuthAction::Pragma { pragma_name, pragma_value } => is_reading_pragma(pragma_name, pragma_value.is_some()),
         AuthAction::Attach { .. } | AuthAction::Detach { .. } => false,
         AuthAction::Transaction { .. } | AuthAction::Savepoint { .. } | AuthAction::Unknown { .. } => false,

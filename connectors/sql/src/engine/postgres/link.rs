@@ -1,8 +1,9 @@
-//! One logged-in connection.
+//! One logged-in connection, and the errors that come over it.
 
 use super::relay::{Column, Seen, relay};
-use super::settings::{Settings, packet};
-use crate::engine::{row_too_large, withheld};
+use super::startup;
+use crate::engine::login::{outage, private_socket};
+use crate::engine::{Login, row_too_large, withheld};
 use crate::statement::Statement;
 use futures_util::TryStreamExt;
 use gaterook_core::Fault;
@@ -10,22 +11,18 @@ use parking_lot::Mutex;
 use secrecy::ExposeSecret;
 use sqlx::postgres::{PgConnectOptions, PgConnection, PgDatabaseError, PgErrorPosition, PgRow, PgSeverity, PgSslMode};
 use sqlx::{AssertSqlSafe, ConnectOptions, Executor, Row as _, SqlSafeStr};
-use std::io;
 use std::ops::ControlFlow;
-use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::UnixListener;
 
-pub struct Session {
+pub struct Link {
     connection: PgConnection,
     seen: Arc<Mutex<Seen>>,
     /// A query was sent, and its answer has not been read to the end.
     busy: bool,
     /// It ran something that may have left state behind.
     pub tainted: bool,
-    /// As in [`Statement::discreet`], for the call that has it.
-    pub discreet: bool,
+    /// As in [`Statement::discreet`], for the last one that it ran.
+    discreet: bool,
 }
 
 pub struct Row<'a> {
@@ -45,41 +42,27 @@ impl Row<'_> {
     }
 }
 
-impl Session {
-    pub async fn open(settings: &Settings) -> Result<Self, Fault> {
-        let password = settings.password()?;
-        let open = async {
-            let server = settings.dial().await?;
-            // sqlx takes an address and not a stream, so the relay listens for it once, where only this user can.
-            // TMPDIR can be too long for a socket's path.
-            let directory =
-                tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o700)).tempdir_in("/tmp")?;
-            let listener = UnixListener::bind(directory.path().join(".s.PGSQL.5432"))?;
-            let options = PgConnectOptions::new_without_pgpass()
-                .socket(directory.path())
-                .port(5432)
-                .ssl_mode(PgSslMode::Disable)
-                .username(&settings.user)
-                .password(password.expose_secret())
-                .statement_cache_capacity(0)
-                .disable_statement_logging();
-            let seen = Arc::<Mutex<Seen>>::default();
-            let accept = async {
-                let (driver, _) = listener.accept().await?;
-                tokio::spawn(relay(driver, server, settings.startup_packet(), seen.clone()));
-                Ok(())
-            };
-            let (connection, ()) = tokio::try_join!(options.connect(), accept)?;
-            Ok(Self { connection, seen, busy: false, tainted: false, discreet: false })
+impl Link {
+    pub async fn open(login: &Login) -> Result<Self, Fault> {
+        let password = login.password()?;
+        let server = startup::dial(login).await.map_err(outage)?;
+        let (directory, listener) = private_socket(".s.PGSQL.5432").map_err(outage)?;
+        let options = PgConnectOptions::new_without_pgpass()
+            .socket(directory.path())
+            .port(5432)
+            .ssl_mode(PgSslMode::Disable)
+            .username(&login.user)
+            .password(password.expose_secret())
+            .statement_cache_capacity(0)
+            .disable_statement_logging();
+        let seen = Arc::<Mutex<Seen>>::default();
+        let accept = async {
+            let (driver, _) = listener.accept().await?;
+            tokio::spawn(relay(driver, server, startup::greeting(login), seen.clone()));
+            Ok(())
         };
-        let why = match tokio::time::timeout(settings.connect_timeout, open).await {
-            Ok(Ok(session)) => return Ok(session),
-            Ok(Err(sqlx::Error::Database(error))) => error.message().into(),
-            Ok(Err(sqlx::Error::Io(cause))) => cause.to_string(),
-            Ok(Err(other)) => other.to_string(),
-            Err(_) => format!("no answer in {} s", settings.connect_timeout.as_secs()),
-        };
-        Err(Fault::Outage(format!("cannot log in at {}: {why}", settings.target)))
+        let (connection, ()) = tokio::try_join!(options.connect(), accept).map_err(outage)?;
+        Ok(Self { connection, seen, busy: false, tainted: false, discreet: false })
     }
 
     /// Runs an agent's statement between text of our own, in one round trip.
@@ -93,6 +76,9 @@ impl Session {
         each: impl FnMut(Row<'_>) -> Result<ControlFlow<()>, Fault>,
     ) -> Result<(), Fault> {
         let text = &statement.text;
+        if self.seen.lock().misreads {
+            return Err(Fault::Rejected("the session's encoding or string syntax was changed".into()));
+        }
         self.discreet = statement.discreet;
         if !statement.values.is_empty() {
             // Only the extended protocol binds values. It takes one statement, and the rows still come as text.
@@ -177,7 +163,7 @@ impl Session {
     fn fault(&self, error: sqlx::Error, offset: usize) -> Fault {
         const QUERY_CANCELED: &str = "57014";
         let Some(error) = server_error(&error) else {
-            return if self.seen.lock().row_too_large { row_too_large() } else { Fault::Outage(error.to_string()) };
+            return if self.seen.lock().row_too_large { row_too_large() } else { outage(error) };
         };
         let mut message = error.message().to_owned();
         if error.severity() != PgSeverity::Error {
@@ -213,10 +199,6 @@ impl Session {
         self.seen.lock().columns.take()
     }
 
-    pub fn put_columns(&mut self, columns: Option<Vec<Column>>) {
-        self.seen.lock().columns = columns;
-    }
-
     /// How many rows the last statement changed, if it is of a kind that says.
     pub fn rows_changed(&self) -> Option<u64> {
         let tag = String::from_utf8_lossy(&self.seen.lock().tag).into_owned();
@@ -229,13 +211,14 @@ impl Session {
         self.busy
     }
 
-    pub fn is_closed(&self) -> bool {
-        self.seen.lock().closed
+    pub fn is_clean(&self) -> bool {
+        let seen = self.seen.lock();
+        !(self.busy || self.tainted || seen.in_transaction || seen.closed || seen.misreads)
     }
 
-    /// Whether the next call can have it as it is.
-    pub fn is_clean(&self) -> bool {
-        !self.busy && !self.tainted && !self.seen.lock().in_transaction
+    /// The process that the server said it was at login, and the secret for cancelling its query.
+    pub fn cancel_key(&self) -> Vec<u8> {
+        self.seen.lock().cancel_key.clone()
     }
 
     /// Puts back the state that it had at login.
@@ -243,26 +226,14 @@ impl Session {
         // An empty query first waits out the answer to a failed one, so that the state is known.
         self.query("").await?;
         if self.seen.lock().in_transaction {
-            self.query("ROLLBACK").await?;
+            // In one message, so that a pooler cannot hand the server to another client in between.
+            self.query("ROLLBACK; SELECT pg_catalog.pg_advisory_unlock_all()").await?;
         }
         self.query("DISCARD ALL").await?;
         self.tainted = false;
         Ok(())
     }
 
-    /// Asks the server to stop this session's query. Closing the socket alone would leave it running.
-    pub async fn cancel(&self, settings: &Settings) -> io::Result<()> {
-        const CANCEL_REQUEST: u32 = 80877102;
-        let request = packet(CANCEL_REQUEST, &self.seen.lock().cancel_key);
-        let mut stream = settings.dial().await?;
-        stream.write_all(&request).await?;
-        stream.flush().await?;
-        // The server's only answer is to hang up, once it has acted.
-        let _ = stream.read_u8().await;
-        Ok(())
-    }
-
-    /// Says goodbye, so that the server logs no broken connection.
     pub async fn close(self) {
         let _ = sqlx::Connection::close(self.connection).await;
     }

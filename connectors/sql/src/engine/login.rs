@@ -1,0 +1,135 @@
+//! The settings that every kind of server has, checked.
+
+use gaterook_config::{Connection, Env, Invalid, Name, Password, Product, Server, suggest};
+use gaterook_core::{Fault, Secrets};
+use gaterook_net::{Identity, Stream, Target, Tls, TlsMode};
+use secrecy::{ExposeSecret, SecretString};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::sync::Arc;
+use std::time::Duration;
+use tempfile::TempDir;
+use tokio::net::UnixListener;
+
+pub struct Login {
+    pub server: Server,
+    pub target: Target,
+    pub user: String,
+    pub tls: Tls,
+    pub ca: Option<String>,
+    pub client_cert: Option<String>,
+    pub connect_timeout: Duration,
+    password: Option<Name>,
+    client_key: Option<Name>,
+    secrets: Arc<dyn Secrets>,
+}
+
+impl Login {
+    pub fn new(server: &Server, connection: &Connection, secrets: Arc<dyn Secrets>) -> Result<Self, Invalid> {
+        let option = |key| server.options.get(key).map(String::as_str);
+        let mode = match option("sslmode") {
+            Some(mode) => mode.parse().map_err(|e: Invalid| e.at("sslmode"))?,
+            None if connection.ca.is_some() || (connection.env == Env::Prod && !server.is_local()) => {
+                TlsMode::VerifyFull
+            }
+            None => TlsMode::Prefer,
+        };
+        let connect_timeout = match option("connect_timeout").map_or(Ok(5), str::parse) {
+            Ok(seconds @ 1..=300) => Duration::from_secs(seconds),
+            _ => return Err(Invalid::new("connect_timeout must be from 1 to 300 seconds")),
+        };
+        let target = match server.product {
+            Product::Postgres => Target::of(server, 5432, |directory, port| format!("{directory}/.s.PGSQL.{port}")),
+            Product::MySql => Target::of(server, 3306, |socket, _| socket.into()),
+            _ if server.host.starts_with('/') => return Err(Invalid::new("this kind of server has no Unix socket")),
+            Product::SqlServer => Target::of(server, 1433, |socket, _| socket.into()),
+            Product::Oracle => Target::of(server, 1521, |socket, _| socket.into()),
+        };
+        let no_user = || Invalid(format!("the URL names no user, as in {}://app@localhost/shop", server.product));
+        let stored = |secret: &Option<Password>| secret.as_ref()?.stored().cloned();
+        Ok(Self {
+            server: server.clone(),
+            target,
+            user: server.user.clone().ok_or_else(no_user)?,
+            tls: Tls::new(mode, connection.ca.as_deref())?,
+            ca: connection.ca.clone(),
+            client_cert: connection.client_cert.clone(),
+            connect_timeout,
+            password: stored(&connection.password),
+            client_key: stored(&connection.client_key),
+            secrets,
+        })
+    }
+
+    /// Refuses any option but these and those that every server takes.
+    pub fn taking(self, own: &[&str]) -> Result<Arc<Self>, Invalid> {
+        let known = [own, &["connect_timeout", "sslmode", "sslrootcert", "sslcert", "sslkey"]].concat();
+        match self.server.options.keys().find(|key| !known.contains(&key.as_str())) {
+            // The key is not repeated: it may be the end of a password with an unescaped & in it.
+            Some(key) => Err(Invalid(format!(
+                "the URL has an option that is not one of {}{}",
+                known.join(", "),
+                suggest(key, known.clone())
+            ))),
+            None => Ok(Arc::new(self)),
+        }
+    }
+
+    pub fn option(&self, key: &str) -> Option<&str> {
+        self.server.options.get(key).map(String::as_str)
+    }
+
+    pub fn password(&self) -> Result<SecretString, Fault> {
+        self.password.as_ref().map_or(Ok(SecretString::default()), |name| self.secrets.reveal(name))
+    }
+
+    /// The host to check a certificate against, if TLS is to be tried.
+    pub fn tls_host(&self) -> Option<&str> {
+        match &self.target {
+            Target::Tcp { host, .. } if self.tls.mode != TlsMode::Disable => Some(host),
+            _ => None,
+        }
+    }
+
+    /// For when the server says that it has no TLS.
+    pub fn go_without_tls(&self) -> io::Result<()> {
+        match self.tls.mode {
+            TlsMode::Disable | TlsMode::Prefer => Ok(()),
+            mode => Err(io::Error::other(format!("the server offers no TLS, and sslmode is {mode}"))),
+        }
+    }
+
+    pub async fn secure(&self, host: &str, stream: Stream) -> io::Result<Stream> {
+        let key =
+            self.client_key.as_ref().map(|name| self.secrets.reveal(name)).transpose().map_err(io::Error::other)?;
+        let pair = self.client_cert.as_deref().zip(key.as_ref());
+        let identity = pair.map(|(certificate, key)| Identity { certificate, key: key.expose_secret() });
+        self.tls.handshake(host, stream, identity).await
+    }
+
+    /// Bounds an attempt to log in, and makes any failure an outage.
+    pub async fn attempt<T>(&self, open: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+        let why = match tokio::time::timeout(self.connect_timeout, open).await {
+            Ok(Ok(session)) => return Ok(session),
+            Ok(Err(Fault::Outage(why))) => why,
+            Ok(Err(fault)) => fault.to_string(),
+            Err(_) => format!("no answer in {} s", self.connect_timeout.as_secs()),
+        };
+        Err(Fault::Outage(format!("cannot log in at {}: {why}", self.target)))
+    }
+}
+
+/// sqlx takes an address and not a stream, so a relay listens for it once, where only this user can.
+pub fn private_socket(name: &str) -> io::Result<(TempDir, UnixListener)> {
+    // TMPDIR can be too long for a socket's path.
+    let directory = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o700)).tempdir_in("/tmp")?;
+    UnixListener::bind(directory.path().join(name)).map(|listener| (directory, listener))
+}
+
+pub fn outage(error: impl Into<sqlx::Error>) -> Fault {
+    Fault::Outage(match error.into() {
+        sqlx::Error::Database(error) => error.message().into(),
+        sqlx::Error::Io(cause) => cause.to_string(),
+        other => other.to_string(),
+    })
+}

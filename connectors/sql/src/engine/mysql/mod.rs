@@ -1,0 +1,283 @@
+//! MySQL and MariaDB. A session is read-only from its login, and one that has done anything but a proven read is
+//! never used again.
+
+mod columns;
+mod link;
+mod relay;
+
+use super::dictionary::{self, Dictionary, Rows};
+use super::{DRAIN_BYTES, Engine, LOCK_WAIT, Login, Question, Session, unexpected};
+use crate::statement::{Dialect, Rollback, Statement};
+use async_trait::async_trait;
+use data_encoding::HEXLOWER;
+use gaterook_api::{Checkup, Class};
+use gaterook_config::Invalid;
+use gaterook_core::{Budget, Fault, Step, Table};
+use link::{Link, Part};
+use serde_json::Value;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// Behind a load balancer, a second connection may reach another server, where the same id is someone else's.
+const WHICH_SERVER: &str = "CONCAT(@@hostname, ':', @@port)";
+
+pub struct MySql(Arc<Login>);
+
+struct Thread {
+    login: Arc<Login>,
+    link: Link,
+    id: String,
+    server: String,
+    version: String,
+    sql_mode: String,
+    /// False on a compatible server that has no read-only mode. Each read is then rolled back instead.
+    is_enforced: bool,
+    /// The most rows and time for a statement, as last set.
+    limits: Option<(Option<usize>, Duration)>,
+    is_spent: bool,
+}
+
+impl MySql {
+    pub fn new(login: Login) -> Result<Self, Invalid> {
+        login.taking(&[]).map(Self)
+    }
+}
+
+#[async_trait]
+impl Engine for MySql {
+    fn dialect(&self) -> Dialect {
+        Dialect::MySql
+    }
+
+    async fn open(&self) -> Result<Box<dyn Session>, Fault> {
+        const UNSUPPORTED: [&str; 2] = ["(error 1235)", "(error 1064)"];
+        let open = async {
+            let mut link = Link::open(&self.0).await?;
+            let facts =
+                link.rows(format!("SELECT CONNECTION_ID(), {WHICH_SERVER}, VERSION(), @@sql_mode")).await?.concat();
+            let [id, server, version, sql_mode] =
+                <[_; 4]>::try_from(facts).map_err(|_| unexpected("no version"))?.map(Option::unwrap_or_default);
+            let is_enforced = match link.rows("SET SESSION TRANSACTION READ ONLY").await {
+                Err(Fault::Rejected(why)) if UNSUPPORTED.iter().any(|ending| why.ends_with(ending)) => false,
+                set => set.map(|_| true)?,
+            };
+            link.rows(format!("SET autocommit = {}", u8::from(is_enforced))).await?;
+            Ok(Thread {
+                login: self.0.clone(),
+                link,
+                id,
+                server,
+                version,
+                sql_mode,
+                is_enforced,
+                limits: None,
+                is_spent: false,
+            })
+        };
+        Ok(Box::new(self.0.attempt(open).await?))
+    }
+}
+
+impl Thread {
+    /// The server's own timeout holds even if the daemon dies.
+    async fn limit(&mut self, rows: Option<usize>, time: Duration) -> Result<(), Fault> {
+        if self.limits != Some((rows, time)) {
+            let timeout = match self.version.contains("MariaDB") {
+                true => format!("max_statement_time = {}", time.as_secs_f64()),
+                false => format!("max_execution_time = {}", time.as_millis()),
+            };
+            let most = rows.map_or(u64::MAX, |rows| rows as u64);
+            self.link.rows(format!("SET sql_select_limit = {most}, {timeout}")).await?;
+            self.limits = Some((rows, time));
+        }
+        Ok(())
+    }
+
+    /// The lexer follows the default SQL mode. Where this server's would read the text otherwise, it is refused.
+    fn text_of(&self, statement: &Statement, budget: &Budget) -> Result<String, Fault> {
+        for (mode, escapes) in [("NO_BACKSLASH_ESCAPES", &["\\'", "\\\""][..]), ("ANSI_QUOTES", &["\\\""])] {
+            if self.sql_mode.contains(mode) && escapes.iter().any(|escape| statement.text.contains(escape)) {
+                return Err(Fault::Invalid(format!(
+                    "this server has {mode}, so a backslash before a quote is ambiguous; double the quote, or use CHAR(92)"
+                )));
+            }
+        }
+        Ok(format!("/* gaterook {} */ {}", budget.id, statement.text))
+    }
+
+    /// A prepared statement's rows would come in binary, unless it is prepared in SQL.
+    async fn with_values(&mut self, text: String, values: &[String]) -> Result<String, Fault> {
+        let names: Vec<_> = (0..values.len()).map(|i| format!("@gaterook{i}")).collect();
+        self.link.bind(format!("SET @gaterook = ?, {} = ?", names.join(" = ?, ")), &[&[text], values].concat()).await?;
+        self.link.rows("PREPARE gaterook FROM @gaterook").await?;
+        Ok(format!("EXECUTE gaterook USING {}", names.join(", ")))
+    }
+
+    async fn end_read(&mut self) -> Result<(), Fault> {
+        if !self.is_enforced && !self.link.busy {
+            self.link.rows("ROLLBACK").await?;
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Dictionary for Thread {
+    const DIALECT: Dialect = Dialect::MySql;
+    const QUERIES: &str = include_str!("dictionary.sql");
+
+    /// The same in every SQL mode.
+    fn literal(text: &str) -> String {
+        format!("_utf8mb4 X'{}'", HEXLOWER.encode(text.as_bytes()))
+    }
+
+    async fn rows(&mut self, query: String) -> Result<Rows, Fault> {
+        self.link.rows(query).await
+    }
+}
+
+#[async_trait]
+impl Session for Thread {
+    fn is_clean(&self) -> bool {
+        !self.link.busy && !self.is_spent && !self.link.is_closed()
+    }
+
+    /// Closing the socket alone would leave its query running.
+    async fn recover(&mut self) -> bool {
+        let kill = async {
+            let mut other = Link::open(&self.login).await?;
+            if other.rows(format!("SELECT {WHICH_SERVER}")).await?.concat() != [Some(self.server.clone())] {
+                return Err(Fault::Outage("another server answered".into()));
+            }
+            other.rows(format!("KILL {}", self.id)).await?;
+            other.close().await;
+            Ok(())
+        };
+        if self.link.busy
+            && let Err(Fault::Outage(cause)) = kill.await
+        {
+            tracing::warn!("cannot cancel a query at {}, which runs until its timeout: {cause}", self.login.target);
+        }
+        false
+    }
+
+    async fn close(self: Box<Self>) {
+        if !self.link.busy {
+            self.link.close().await;
+        }
+    }
+
+    async fn checkup(&mut self) -> Result<Checkup, Fault> {
+        let grants: String = self.link.rows("SHOW GRANTS").await?.into_iter().flatten().flatten().collect();
+        let warnings = [
+            (!self.is_enforced)
+                .then_some("this server has no read-only mode, so a read is only classified and rolled back"),
+            (grants.contains("ALL PRIVILEGES ON *.*") || grants.contains(" FILE,"))
+                .then_some("the login has the FILE privilege, so an approved statement can read the server's files"),
+        ];
+        let server = self
+            .version
+            .split_once("-MariaDB")
+            .map_or(format!("MySQL {}", self.version), |(number, _)| format!("MariaDB {number}"));
+        Ok(Checkup { server, warnings: warnings.into_iter().flatten().map(String::from).collect() })
+    }
+
+    /// A second statement is a syntax error, so the server reads the grammar of the first and nothing more.
+    async fn vet(&mut self, statement: &Statement) -> Result<Option<bool>, Fault> {
+        match self.link.check_grammar(format!("{}\n;gaterook", statement.text)).await {
+            Err(Fault::Rejected(why)) if why.contains("near 'gaterook'") => Ok(None),
+            Err(Fault::Rejected(why)) => Err(Fault::Rejected(why.replace("\n;gaterook", "").replace(";gaterook", ""))),
+            other => other.map(|()| None),
+        }
+    }
+
+    async fn ask(&mut self, question: &Question<'_>) -> Result<Vec<Value>, Fault> {
+        self.limit(None, Duration::ZERO).await?;
+        let answers = dictionary::answer(self, question).await;
+        self.end_read().await.and(answers)
+    }
+
+    async fn read(&mut self, statement: &Statement, mut table: Table, budget: &Budget) -> Result<Table, Fault> {
+        let mut text = self.text_of(statement, budget)?;
+        self.is_spent = !statement.leaves_no_state() || !statement.values.is_empty();
+        self.limit(Some(table.rows_to_fetch()), budget.limits.timeout.get()).await?;
+        // MariaDB lets a statement lift the read-only mode for itself. In an XA transaction it still cannot commit.
+        if self.is_enforced && !statement.leaves_no_state() {
+            self.link.rows(format!("XA START 'gaterook {}'", budget.id)).await?;
+        }
+        if !statement.values.is_empty() {
+            text = self.with_values(text, &statement.values).await?;
+        }
+        let mut unwanted = 0;
+        let each = |part: Part<'_>| {
+            unwanted += keep(&mut table, &part);
+            if unwanted > DRAIN_BYTES { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        };
+        let read = self.link.run(text, statement.discreet, each).await;
+        read.and(self.end_read().await).map(|()| table)
+    }
+
+    async fn begin(&mut self, first: &Statement, budget: &Budget) -> Result<(), Fault> {
+        self.is_spent = true;
+        self.limit(None, budget.limits.write_timeout.get()).await?;
+        let (wait, commits) = (LOCK_WAIT.as_secs(), u8::from(first.rollback == Rollback::Alone));
+        self.link
+            .rows(format!("SET innodb_lock_wait_timeout = {wait}, lock_wait_timeout = {wait}, autocommit = {commits}"))
+            .await?;
+        if self.is_enforced {
+            self.link.rows("SET SESSION TRANSACTION READ WRITE").await?;
+        }
+        Ok(())
+    }
+
+    async fn change(&mut self, statement: &Statement, budget: &Budget) -> Result<Vec<Step>, Fault> {
+        let (text, mut steps) = (self.text_of(statement, budget)?, Vec::<Step>::new());
+        let returns_changes = statement.class == Class::Write
+            && !statement.is_query
+            && !statement.explains
+            && statement.rollback != Rollback::Alone
+            && statement.calls.is_none();
+        // An earlier statement of the same change may have called a function that set it.
+        let mode = self.link.rows("SELECT @@sql_mode").await?.concat();
+        if mode != [Some(self.sql_mode.clone())] {
+            return Err(Fault::Rejected("the session's SQL mode was changed".into()));
+        }
+        let each = |part: Part<'_>| {
+            if let Part::Columns(columns) = part {
+                steps.push(Step { rows_changed: None, returned: (!columns.is_empty()).then(|| budget.table(None)) });
+            }
+            match (steps.last_mut(), &part) {
+                (Some(Step { returned: Some(table), rows_changed }), _) => {
+                    keep(table, &part);
+                    // With RETURNING, MariaDB gives the rows in place of their count.
+                    if returns_changes && !matches!(part, Part::End { .. }) {
+                        *rows_changed = Some(rows_changed.map_or(0, |rows| rows + 1));
+                    }
+                }
+                (Some(step), Part::End { rows_changed }) => step.rows_changed = Some(*rows_changed),
+                _ => {}
+            }
+            ControlFlow::Continue(())
+        };
+        self.link.run(text, statement.discreet, each).await?;
+        Ok(steps)
+    }
+
+    async fn commit(&mut self) -> Result<(), Fault> {
+        self.link.rows("COMMIT").await.map(drop)
+    }
+}
+
+/// Adds a part to the table. Returns the size of a row for which there is no room.
+fn keep(table: &mut Table, part: &Part<'_>) -> usize {
+    match part {
+        Part::Columns(columns) => columns.iter().for_each(|column| table.add_column(&column.name, &column.type_name)),
+        Part::Row(columns, cells) if table.start_row() => {
+            columns.iter().zip(cells).for_each(|(column, value)| table.push(column.cell(*value)));
+        }
+        Part::Row(_, cells) => return cells.iter().flatten().map(|cell| cell.len()).sum::<usize>() + 64,
+        Part::End { .. } => {}
+    }
+    0
+}

@@ -1,0 +1,232 @@
+//! PostgreSQL. Everything goes by the simple protocol, so values are the server's own text and nothing is left
+//! prepared behind a pooler.
+
+mod link;
+mod relay;
+mod startup;
+
+use super::{DRAIN_BYTES, Engine, LOCK_WAIT, Login, Question, Session, unexpected};
+use crate::statement::{Dialect, Rollback, Statement};
+use async_trait::async_trait;
+use gaterook_api::Checkup;
+use gaterook_config::Invalid;
+use gaterook_core::{Budget, Cell, Fault, Step, Table};
+use link::{Link, Row};
+use parking_lot::Mutex;
+use serde_json::Value;
+use std::collections::HashMap;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+#[derive(Clone)]
+pub struct Postgres {
+    login: Arc<Login>,
+    type_names: Arc<Mutex<HashMap<u32, String>>>,
+}
+
+struct Backend {
+    server: Postgres,
+    link: Link,
+}
+
+impl Postgres {
+    pub fn new(login: Login) -> Result<Self, Invalid> {
+        if !matches!(login.option("channel_binding"), None | Some("disable" | "prefer")) {
+            return Err(Invalid::new("channel_binding cannot be required; use sslmode=verify-full in its place"));
+        }
+        Ok(Self {
+            login: login.taking(&["application_name", "channel_binding", "options"])?,
+            type_names: Arc::default(),
+        })
+    }
+
+    async fn link(&self) -> Result<Link, Fault> {
+        self.login.attempt(Link::open(&self.login)).await
+    }
+}
+
+#[async_trait]
+impl Engine for Postgres {
+    fn dialect(&self) -> Dialect {
+        Dialect::Postgres
+    }
+
+    async fn open(&self) -> Result<Box<dyn Session>, Fault> {
+        Ok(Box::new(Backend { server: self.clone(), link: self.link().await? }))
+    }
+}
+
+impl Backend {
+    /// Names the columns of the rows that it last returned. False if it returned none.
+    async fn add_columns(&mut self, table: &mut Table) -> Result<bool, Fault> {
+        let Some(columns) = self.link.take_columns() else { return Ok(false) };
+        let names = &self.server.type_names;
+        if columns.iter().any(|column| !names.lock().contains_key(&column.type_oid)) {
+            let oids = columns.iter().map(|column| column.type_oid.to_string()).collect::<Vec<_>>().join(", ");
+            let query = format!(
+                "SELECT t.oid, coalesce(element.typname || '[]', t.typname::text) FROM pg_catalog.pg_type t \
+                 LEFT JOIN pg_catalog.pg_type element ON element.oid = t.typelem AND element.typarray = t.oid \
+                 WHERE t.oid IN ({oids})"
+            );
+            let rows = match self.link.is_busy() {
+                true => self.server.link().await?.query(&query).await?,
+                false => self.link.query(&query).await?,
+            };
+            names.lock().extend(rows.iter().filter_map(|row| Some((row.first()?.parse().ok()?, row.get(1)?.clone()))));
+        }
+        for column in columns {
+            table.add_column(column.name, names.lock().get(&column.type_oid).cloned().unwrap_or_default());
+        }
+        Ok(true)
+    }
+
+    async fn one_value(&mut self, query: &str) -> Result<String, Fault> {
+        Ok(self.link.query(query).await?.concat().concat())
+    }
+
+    /// A pooler makes up the process id that it gives at login.
+    async fn is_direct(&mut self) -> Result<bool, Fault> {
+        let process = self.one_value("SELECT pg_catalog.pg_backend_pid()").await?.parse::<u32>();
+        Ok(process.is_ok_and(|process| self.link.cancel_key().starts_with(&process.to_be_bytes())))
+    }
+}
+
+#[async_trait]
+impl Session for Backend {
+    fn is_clean(&self) -> bool {
+        self.link.is_clean()
+    }
+
+    async fn recover(&mut self) -> bool {
+        if !self.link.is_busy() {
+            return self.link.reset().await.is_ok() && self.link.is_clean();
+        }
+        if let Err(cause) = startup::cancel(&self.server.login, &self.link.cancel_key()).await {
+            tracing::warn!(
+                "cannot cancel a query at {}, which runs until its timeout: {cause}",
+                self.server.login.target
+            );
+        }
+        false
+    }
+
+    async fn close(self: Box<Self>) {
+        if !self.link.is_busy() {
+            self.link.close().await;
+        }
+    }
+
+    async fn checkup(&mut self) -> Result<Checkup, Fault> {
+        let server =
+            self.one_value("SELECT 'PostgreSQL ' || split_part(current_setting('server_version'), ' ', 1)").await?;
+        let is_superuser = self.one_value("SHOW is_superuser").await? == "on";
+        let warning = "the login is a superuser, so an approved statement can reach the server's files and programs";
+        Ok(Checkup { server, warnings: Vec::from_iter(is_superuser.then(|| warning.into())) })
+    }
+
+    async fn vet(&mut self, statement: &Statement) -> Result<Option<bool>, Fault> {
+        self.link.check_syntax(&statement.text).await.map(|()| None)
+    }
+
+    async fn ask(&mut self, question: &Question<'_>) -> Result<Vec<Value>, Fault> {
+        let query = match question {
+            Question::Tables(_) => include_str!("tables.sql"),
+            Question::Describe(_) => include_str!("describe.sql"),
+            Question::Relations(_) => include_str!("relations.sql"),
+            Question::Routines(_) => include_str!("routines.sql"),
+            Question::Suspects(_) => include_str!("suspects.sql"),
+        };
+        // Compiling these queries would take far longer than running them.
+        let query = query.replace("$1", &literal(&question.parameter()));
+        let rows = self.link.query(&format!("BEGIN READ ONLY; SET LOCAL jit = off; {query}\n; ROLLBACK")).await?;
+        rows.iter().flatten().map(|json| serde_json::from_str(json).map_err(unexpected)).collect()
+    }
+
+    async fn read(&mut self, statement: &Statement, mut table: Table, budget: &Budget) -> Result<Table, Fault> {
+        let (mut before, mut after, mut unwanted) = (begin("READ ONLY", budget), String::new(), 0);
+        if statement.is_query {
+            before += "DECLARE gaterook NO SCROLL CURSOR FOR\n";
+            after = format!("; FETCH {} FROM gaterook", table.rows_to_fetch());
+        }
+        // Otherwise the rollback comes with the reset.
+        self.link.tainted = !statement.leaves_no_state();
+        after.extend(statement.leaves_no_state().then_some("; ROLLBACK"));
+        let each = |row: Row<'_>| {
+            if !keep(&mut table, &row)? {
+                unwanted += row.bytes();
+            }
+            Ok(if unwanted > DRAIN_BYTES { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+        };
+        self.link.run(&before, statement, &after, each).await?;
+        self.add_columns(&mut table).await?;
+        Ok(table)
+    }
+
+    async fn begin(&mut self, first: &Statement, budget: &Budget) -> Result<(), Fault> {
+        self.link.tainted = true;
+        let (locks, time) = (LOCK_WAIT.as_millis(), budget.remaining().as_millis() + 1);
+        let opening = match first.rollback {
+            // Behind a pooler, a setting made outside a transaction would reach its other clients.
+            Rollback::Alone if !self.is_direct().await? => return Ok(()),
+            // It holds nobody up while it waits, and giving up would leave a broken index.
+            Rollback::Alone if first.text.to_uppercase().contains("CONCURRENTLY") => {
+                format!("SET statement_timeout = {time}")
+            }
+            Rollback::Alone => format!("SET statement_timeout = {time}; SET lock_timeout = {locks}"),
+            Rollback::Whole | Rollback::Partly => format!("{}SET LOCAL lock_timeout = {locks}", begin("", budget)),
+        };
+        self.link.query(&opening).await.map(drop)
+    }
+
+    async fn change(&mut self, statement: &Statement, budget: &Budget) -> Result<Vec<Step>, Fault> {
+        let mut table = budget.table(None);
+        let each = |row: Row<'_>| keep(&mut table, &row).map(|_| ControlFlow::Continue(()));
+        self.link.run(&format!("/* gaterook {} */ ", budget.id), statement, "", each).await?;
+        let rows_changed = self.link.rows_changed();
+        Ok(vec![Step { rows_changed, returned: self.add_columns(&mut table).await?.then_some(table) }])
+    }
+
+    async fn touched(&mut self, at_last: bool) -> Result<Option<u64>, Fault> {
+        const TOUCHED: &str =
+            "SELECT coalesce(sum(n_tup_ins + n_tup_upd + n_tup_del), 0) FROM pg_catalog.pg_stat_xact_user_tables";
+        let deferred = if at_last { "SET CONSTRAINTS ALL IMMEDIATE; " } else { "" };
+        self.one_value(&format!("{deferred}{TOUCHED}")).await?.parse().map(Some).map_err(unexpected)
+    }
+
+    async fn commit(&mut self) -> Result<(), Fault> {
+        // A pooler hands the server on as soon as it commits, so what a function left there goes first.
+        const TIDY: &str = "SET SESSION AUTHORIZATION DEFAULT; RESET ALL; SELECT pg_catalog.pg_advisory_unlock_all()";
+        self.link.query(&format!("{TIDY}; COMMIT")).await.map(drop)
+    }
+}
+
+/// Opens a call's transaction. The comment leads a DBA from `pg_stat_activity` to the audit, and the server's own
+/// timeout holds even if the daemon dies.
+fn begin(mode: &str, budget: &Budget) -> String {
+    let (id, timeout) = (budget.id, budget.remaining().as_millis() + 1);
+    format!("/* gaterook {id} */ BEGIN {mode}; SET LOCAL statement_timeout = {timeout}; SET LOCAL bytea_output = hex; ")
+}
+
+/// Adds a row to the table, if there is room.
+fn keep(table: &mut Table, row: &Row<'_>) -> Result<bool, Fault> {
+    const BOOL: u32 = 16;
+    const INTEGERS: [u32; 4] = [20, 21, 23, 26];
+    if !table.start_row() {
+        return Ok(false);
+    }
+    for cell in row.cells() {
+        table.push(match cell? {
+            (_, None) => Cell::Null,
+            (BOOL, Some(text)) => Cell::Bool(text == "t"),
+            (oid, Some(text)) if INTEGERS.contains(&oid) => text.parse().map_or(Cell::Text(text), Cell::Integer),
+            (_, Some(text)) => Cell::Text(text),
+        });
+    }
+    Ok(true)
+}
+
+/// Text as a string constant, whatever `standard_conforming_strings` is. It holds no `;`, so a query with it still
+/// plainly is one statement.
+fn literal(text: &str) -> String {
+    format!("E'{}'", text.replace('\\', "\\\\").replace('\'', "''").replace(';', "\\073"))
+}

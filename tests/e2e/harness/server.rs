@@ -1,0 +1,119 @@
+//! Real servers, on loopback.
+
+use super::{PASSWORD, eventually, missing};
+use std::io::{BufRead, BufReader};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+
+/// Each script is given a password and a port, and runs in a new directory. It starts its server in the
+/// background, and waits until that answers. A third argument can hold commands that change the set-up.
+pub const POSTGRES: Recipe = Recipe {
+    name: "PostgreSQL",
+    program: "initdb",
+    script: r#"
+        printf '%s\n' "$1" >password
+        initdb -D data -U app -A scram-sha-256 --pwfile password -E UTF8 --no-locale --no-sync || exit
+        eval "$3"
+        postgres -D data -h 127.0.0.1 -p "$2" -k '' -c fsync=off -c timezone=UTC -c max_connections=300 &
+        until pg_isready -q -h 127.0.0.1 -p "$2"; do kill -0 $! && sleep 0.05 || exit; done"#,
+};
+
+pub const MYSQL: Recipe = Recipe {
+    name: "MySQL",
+    program: "mysqld",
+    script: r#"
+        mysqld --version | grep -qv MariaDB && mysqld --no-defaults --initialize-insecure --datadir="$PWD/data" || exit
+        printf '%s;\n' "CREATE USER app IDENTIFIED BY '$1'" 'GRANT ALL ON *.* TO app WITH GRANT OPTION' >init.sql
+        eval "$3"
+        mysqld --no-defaults --datadir="$PWD/data" --bind-address=127.0.0.1 --port="$2" --socket="$PWD/s" --mysqlx=OFF \
+          --skip-log-bin --init-file="$PWD/init.sql" --default-time-zone=+00:00 --innodb-flush-log-at-trx-commit=0 \
+          --innodb-file-per-table=OFF --max-allowed-packet=256M $options &
+        until mysql --no-defaults -S s -uroot -e 'DO 1'; do kill -0 $! && sleep 0.1 || exit; done"#,
+};
+
+pub const MARIADB: Recipe = Recipe {
+    name: "MariaDB",
+    program: "mariadbd",
+    script: r#"
+        base=$(dirname "$(command -v mariadb-install-db)")/..
+        mariadb-install-db --no-defaults --basedir="$base" --datadir="$PWD/data" --skip-test-db --skip-name-resolve \
+          --auth-root-authentication-method=normal --force || exit
+        printf '%s;\n' "CREATE USER app IDENTIFIED BY '$1'" 'GRANT ALL ON *.* TO app WITH GRANT OPTION' >init.sql
+        eval "$3"
+        mariadbd --no-defaults --basedir="$base" --datadir="$PWD/data" --bind-address=127.0.0.1 --port="$2" \
+          --socket="$PWD/s" --skip-name-resolve --character-set-server=utf8mb4 --init-file="$PWD/init.sql" \
+          --default-time-zone=+00:00 --innodb-flush-log-at-trx-commit=0 --innodb-file-per-table=OFF \
+          --max-allowed-packet=256M $options &
+        until mariadb --no-defaults -S s -uroot -e 'DO 1'; do kill -0 $! && sleep 0.1 || exit; done"#,
+};
+
+/// Its third argument is PostgreSQL's port. With one server connection, whatever a client leaves, the next one gets.
+pub const PGBOUNCER: Recipe = Recipe {
+    name: "PgBouncer",
+    program: "pgbouncer",
+    script: r#"
+        echo "\"app\" \"$1\"" >users
+        printf '%s\n' [databases] "* = host=127.0.0.1 port=$3" [pgbouncer] listen_addr=127.0.0.1 "listen_port=$2" \
+          unix_socket_dir= auth_type=scram-sha-256 auth_file=users pool_mode=transaction default_pool_size=1 >ini
+        pgbouncer ini &
+        until pg_isready -q -h 127.0.0.1 -p "$2"; do kill -0 $! && sleep 0.05 || exit; done"#,
+};
+
+pub struct Recipe {
+    pub name: &'static str,
+    program: &'static str,
+    script: &'static str,
+}
+
+pub struct Server {
+    pub port: u16,
+    shell: Child,
+}
+
+impl Recipe {
+    pub fn start(&self, more: &str) -> Option<Server> {
+        self.try_start(free_port(), more).or_else(|| missing(self.name))
+    }
+
+    /// The shell stops the server and clears up when its stdin closes, which is when the tests end, however they do.
+    pub fn try_start(&self, port: u16, more: &str) -> Option<Server> {
+        const NOBODY: u32 = 65534;
+        Command::new(self.program).arg("--version").output().ok()?;
+        let script = format!(
+            r#"directory=$(mktemp -d) && cd "$directory" && exec 3>&1 >log 2>&1 || exit
+               trap 'tail -n 20 log >&3; cd / && rm -rf "$directory"' EXIT
+               {}
+               trap 'cd / && rm -rf "$directory"' EXIT
+               echo ready >&3
+               exec 3>&-
+               read -r _
+               case $0 in initdb) kill -INT $! ;; *) kill -KILL $! ;; esac
+               wait"#,
+            self.script
+        );
+        let mut shell = Command::new("sh");
+        shell
+            .args(["-c", &script, self.program, PASSWORD, &port.to_string(), more])
+            .current_dir("/")
+            .env_remove("TMPDIR");
+        if rustix::process::geteuid().is_root() {
+            shell.uid(NOBODY).gid(NOBODY);
+        }
+        let mut shell = shell.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let mut said = BufReader::new(shell.stdout.take().unwrap()).lines().map(Result::unwrap);
+        let first = said.next().unwrap_or_default();
+        assert!(first == "ready", "{} did not start: {first}\n{}", self.name, said.collect::<Vec<_>>().join("\n"));
+        Some(Server { port, shell })
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.shell.stdin.take();
+        eventually("the server stopped", || self.shell.try_wait().unwrap().is_some());
+    }
+}
+
+pub fn free_port() -> u16 {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
