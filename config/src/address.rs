@@ -153,7 +153,7 @@ impl Server {
         let user = part("user", url.username())?;
         let password = part("password", url.password().unwrap_or_default())?.map(SecretString::from);
         let database = part("dbname", url.path().trim_start_matches('/'))?;
-        let named = url.host_str().filter(|host| !has_no_host && !(*host == "localhost" && has_socket));
+        let named = url.host_str().filter(|host| !(has_no_host || *host == "localhost" && has_socket));
         let host = part("host", named.unwrap_or_default().trim_matches(['[', ']']))?
             .ok_or_else(|| Invalid::new("the URL names no host; for a Unix socket add ?host=/var/run/postgresql"))?;
         let port = part("port", &url.port().map(|port| port.to_string()).unwrap_or_default())?

@@ -85,7 +85,7 @@ limits! {
     /// For a read.
     timeout: Period, min;
     write_timeout: Period, min;
-    /// For one action, cascades and triggers included where the server counts them.
+    /// For the part of one action whose effect was not reviewed.
     max_rows_changed: u32, min;
     schema_changes: SchemaChanges, min;
     /// How long a request may wait for a decision.
@@ -93,6 +93,10 @@ limits! {
     /// How long a call is held before it answers "pending".
     approval_wait: Period, min;
     mask_personal_data: bool, max;
+    /// How long a change can be undone for.
+    undo_window: Period, min;
+    /// For one action's before-images.
+    max_undo_bytes: u32, min;
 }
 
 impl Limits {
@@ -109,6 +113,8 @@ impl Limits {
             approval_window: Period::seconds(600),
             approval_wait: Period::seconds(20),
             mask_personal_data: false,
+            undo_window: Period::hours(7 * 24),
+            max_undo_bytes: 64 << 20,
         };
         match env {
             Env::Dev => dev,
@@ -140,6 +146,7 @@ impl Overrides {
         within("max_rows", self.max_rows, 1, 1_000_000)?;
         within("max_result_bytes", self.max_result_bytes, 1024, 4 << 20)?;
         within("max_rows_changed", self.max_rows_changed, 1, u32::MAX)?;
+        within("max_undo_bytes", self.max_undo_bytes, 0, 512 << 20)?;
         within("timeout", self.timeout, instant, day)?;
         within("write_timeout", self.write_timeout, instant, day)?;
         within("approval_window", self.approval_window, Period::seconds(1), day)?;

@@ -15,6 +15,7 @@ use std::sync::Arc;
 pub struct Catalog {
     pub(crate) clients: BTreeMap<ClientId, Client>,
     pub(crate) scopes: BTreeMap<Name, Scope>,
+    pub(crate) upstreams: BTreeMap<Name, Arc<Upstream>>,
     /// The strictest that any endpoint has, for text that belongs to none.
     pub masker: Masker,
 }
@@ -111,7 +112,7 @@ impl Catalog {
             clients.insert(ClientId::playground(name), playground);
         }
         let masker = masker.with_personal_data(scopes.values().any(Scope::masks_personal_data));
-        Ok(Self { clients, scopes, masker })
+        Ok(Self { clients, scopes, upstreams: upstreams.clone(), masker })
     }
 
     /// The client, if it may call at this moment.

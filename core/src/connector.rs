@@ -1,7 +1,8 @@
 //! What a connector supplies. It knows nothing of modes, approvals, audit or MCP.
 
-use crate::{Arguments, Output, Permit, Tool};
+use crate::{Arguments, Budget, Output, Permit, Tool};
 use async_trait::async_trait;
+use gaterook_api::effect::Preview;
 use gaterook_api::{Checkup, Class, Routine};
 use gaterook_config::Name;
 use secrecy::SecretString;
@@ -18,10 +19,29 @@ pub trait Connector: Send + Sync {
     /// Logs in the way that a call would.
     async fn test(&self) -> Result<Checkup, Fault>;
 
+    /// The action that takes a change back, from the image that the change kept.
+    async fn undo(&self, _image: &[u8]) -> Result<Plan, Fault> {
+        Err(Fault::Invalid("this kind of connection cannot undo".into()))
+    }
+
+    /// Asks the server what became of a transaction that was named to [`Permit::prepare`].
+    async fn fate(&self, _transaction: &str) -> Result<Fate, Fault> {
+        Ok(Fate::Untraceable)
+    }
+
     /// For an operator who may want to trust it.
     async fn routine(&self, _name: String) -> Result<Routine, Fault> {
         Err(Fault::Invalid("this kind of connection has no routines".into()))
     }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fate {
+    Committed,
+    RolledBack,
+    /// Ask again later.
+    Undecided,
+    Untraceable,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -40,11 +60,18 @@ pub struct Plan {
     pub probes_masked: bool,
     /// An argument, and what the audit keeps of it, if it holds a masked field's values.
     pub on_record: Option<(&'static str, String)>,
+    /// It is one transaction that names itself before it commits. If it never did, it changed nothing.
+    pub is_traceable: bool,
     pub action: Box<dyn Action>,
 }
 
 #[async_trait]
 pub trait Action: Send + Sync {
+    /// Works out a change's effect by reading alone. It must hide what field rules hide; the gateway masks the rest.
+    async fn preview(&self, _budget: &Budget) -> Result<Preview, Fault> {
+        Ok(Preview::unknown("this kind of action has no preview"))
+    }
+
     /// Must return soon after the permit's budget says stop, with the work ended on the server too.
     async fn execute(self: Box<Self>, permit: Permit) -> Result<Output, Fault>;
 }

@@ -43,14 +43,39 @@ pub trait Approvals: Send + Sync {
     /// client to [`crate::MAX_WAITING`], and otherwise stores this one with its receipt.
     async fn submit(&self, request: Request, receipt: Receipt) -> Result<Submitted, StoreError>;
 
-    /// Replaces the stored request, if that is still in state `from`.
+    /// Replaces the stored request, if that is still in state `from`, and moves the image that it bears on as
+    /// [`Request::image_move`] says. An undo whose image is not ready does not start.
     async fn advance(&self, from: State, request: Request, events: Vec<Event>) -> Result<bool, StoreError>;
+
+    /// Replaces a running request, and keeps its image as prepared.
+    async fn prepare(&self, request: Request, image: Option<Vec<u8>>, event: Event) -> Result<(), StoreError>;
+
+    async fn image(&self, id: CallId) -> Result<Option<Image>, StoreError>;
 
     /// Oldest first.
     async fn find(&self, selection: Selection) -> Result<Vec<Request>, StoreError>;
 
-    /// Drops finished requests whose [`Request::keep_until`] has passed.
+    /// Drops finished requests whose [`Request::keep_until`] has passed, and images whose time has.
     async fn forget(&self, now: Timestamp) -> Result<(), StoreError>;
+}
+
+/// What a change kept so that it can be undone. It outlives the stored request.
+pub struct Image {
+    pub of: Request,
+    pub state: ImageState,
+    pub bytes: Vec<u8>,
+}
+
+gaterook_config::words! {
+    ImageState {
+        /// Its change is not known to have committed.
+        Prepared = "prepared",
+        Ready = "ready",
+        /// Its change was rolled back.
+        Void = "void",
+        /// An undo has started, and is not known to have failed.
+        Spent = "spent",
+    }
 }
 
 pub enum Submitted {

@@ -43,7 +43,7 @@ mod tests {
     use proptest::test_runner::{Config as Cases, RngSeed};
 
     /// Each key's values, tightest first. The defaults are among them.
-    const LADDERS: [(&str, &[&str]); 11] = [
+    const LADDERS: [(&str, &[&str]); 13] = [
         ("calls_per_minute", &["1", "60", "120", "999"]),
         ("max_concurrent", &["1", "4", "8", "99"]),
         ("max_rows", &["1", "200", "1000", "9999"]),
@@ -55,6 +55,8 @@ mod tests {
         ("approval_window", &["1s", "10m", "9h"]),
         ("approval_wait", &["0s", "20s", "45s"]),
         ("mask_personal_data", &["true", "false"]),
+        ("undo_window", &["1s", "7days", "30days"]),
+        ("max_undo_bytes", &["0", "67108864", "99999999"]),
     ];
 
     proptest! {
@@ -63,7 +65,7 @@ mod tests {
         #[test]
         fn a_policy_may_loosen_and_no_lower_level_can(
             env in proptest::sample::select(Env::ALL),
-            rungs in proptest::array::uniform4(proptest::array::uniform11(0..8_usize)),
+            rungs in proptest::array::uniform4(proptest::array::uniform13(0..8_usize)),
         ) {
             let [policy, lower @ ..] = rungs.map(|rungs| {
                 let mut level = Overrides::default();

@@ -15,20 +15,22 @@ mod output;
 mod permit;
 mod reply;
 mod request;
+mod terms;
 mod throttle;
 mod tool;
 
 pub use breaker::Breaker;
 pub use catalog::{Catalog, Client, ClientId, Overlay, PLAYGROUND, Upstream};
-pub use connector::{Action, Connector, Fault, Freshness, Plan, Secrets};
+pub use connector::{Action, Connector, Fate, Fault, Freshness, Plan, Secrets};
 pub use decision::{Decision, Standing, decide};
 pub use gateway::{Call, Gateway, UnknownTool};
-pub use ledger::{Approvals, Audit, Durable, Selection, StoreError, Submitted};
+pub use ledger::{Approvals, Audit, Durable, Image, ImageState, Selection, StoreError, Submitted};
 pub use mask::{Masker, Recalled, is_sensitive_name, is_weak_secret, markers};
 pub use output::{Cell, Concealment, Output, Step, Table};
-pub use permit::{Budget, Permit};
+pub use permit::{Budget, Permit, Prepared};
 pub use reply::{Masked, Reply};
 pub use request::{MAX_WAITING, Request};
+pub use terms::{Capture, Tally, Terms, beyond};
 pub use tool::{Arguments, Effect, Kind, Listing, Param, Tool};
 
 /// SHA-256 of several fields, each with its length so that no two lists share a digest.

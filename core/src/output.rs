@@ -119,6 +119,18 @@ impl Table {
         self.concealments.0.get(column).unwrap_or(&self.concealments.1)
     }
 
+    /// Takes out the first columns, which the connector asked for itself, and keeps at most `max_rows` of the rest.
+    pub fn take_first(&mut self, columns: usize, max_rows: usize) -> Option<Vec<Vec<Option<String>>>> {
+        let (all, width) = (std::mem::take(&mut self.cells), self.columns.len());
+        (self.cut.is_none() && (1..=width).contains(&columns)).then_some(())?;
+        let cell = |slot: &Slot| (slot.form != Form::Null).then(|| self.text[slot.range.clone()].to_owned());
+        let taken = all.chunks(width).map(|row| row[..columns].iter().map(cell).collect()).collect();
+        self.cells = all.chunks(width).take(max_rows).flat_map(|row| row[columns..].to_vec()).collect();
+        (self.columns, self.types) = (self.columns.split_off(columns), self.types.split_off(columns));
+        (self.cut, self.rows) = ((self.rows > max_rows).then_some(Cut::Rows), self.rows.min(max_rows));
+        Some(taken)
+    }
+
     /// How many rows to fetch: one more than is kept, to learn whether there are more.
     pub fn rows_to_fetch(&self) -> usize {
         self.max_rows + 1

@@ -1,5 +1,5 @@
-use crate::gateway::Recorded;
-use crate::{Fault, Table};
+use crate::gateway::{Journal, Recorded};
+use crate::{Fault, Table, Terms};
 use gaterook_api::{CallId, Class};
 use gaterook_config::Limits;
 use std::ops::Deref;
@@ -11,11 +11,31 @@ use tokio_util::sync::CancellationToken;
 pub struct Permit {
     class: Class,
     budget: Budget,
+    pub terms: Terms,
+    journal: Option<Journal>,
+}
+
+/// What must be on disk before a change commits.
+pub struct Prepared {
+    /// What [`crate::Connector::undo`] will be given.
+    pub image: Option<Vec<u8>>,
+    /// What [`crate::Connector::fate`] will be given.
+    pub transaction: Option<String>,
 }
 
 impl Permit {
     pub(crate) fn new(_proof: Recorded, class: Class, budget: Budget) -> Self {
-        Self { class, budget }
+        Self { class, budget, terms: Terms::default(), journal: None }
+    }
+
+    pub(crate) fn for_change(self, terms: Terms, journal: Journal) -> Self {
+        Self { terms, journal: Some(journal), ..self }
+    }
+
+    /// A change's last step before it commits. If this fails, it must roll back.
+    pub async fn prepare(&self, prepared: Prepared) -> Result<(), Fault> {
+        let journal = self.journal.as_ref().ok_or_else(|| Fault::Invalid("this action may only read".into()))?;
+        journal.write(prepared, self.budget.limits.undo_window).await
     }
 
     /// If not, the action must run under the server's own read-only enforcement.
@@ -80,18 +100,6 @@ impl Budget {
 
     pub fn remaining(&self) -> Duration {
         self.deadline.saturating_duration_since(Instant::now())
-    }
-
-    /// To be asked before a change commits.
-    pub fn check_rows_changed(&self, rows: u64) -> Result<(), Fault> {
-        let most = self.limits.max_rows_changed;
-        if rows <= most.into() {
-            return Ok(());
-        }
-        Err(Fault::Rejected(format!(
-            "it touched {rows} rows, cascades and triggers included, where max_rows_changed is {most}, so it was \
-             rolled back; narrow it, or ask the reviewer to allow more"
-        )))
     }
 
     /// An empty table that holds the rows asked for, or as many as the limits allow.

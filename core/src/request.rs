@@ -1,7 +1,8 @@
 //! An action that is stored before it runs: every change, and every read that needs a person.
 
 use crate::catalog::Route;
-use crate::{ClientId, Masked, Masker, digest};
+use crate::{Client, ClientId, ImageState, Masked, Masker, Plan, digest};
+use gaterook_api::effect::Preview;
 use gaterook_api::{CallId, Class, RequestView, Rule, State};
 use gaterook_config::{Env, Name, Period};
 use jiff::Timestamp;
@@ -12,6 +13,7 @@ use serde_json::{Map, Value};
 pub const MAX_WAITING: usize = 20;
 
 const OUTCOME_KEPT: Period = Period::hours(1);
+const DOUBT_KEPT: Period = Period::hours(7 * 24);
 
 /// Its JSON is a stored format.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -35,6 +37,13 @@ pub struct Request {
     pub(crate) reason: String,
     pub(crate) rule: Rule,
     pub(crate) digest: String,
+    pub(crate) preview: Option<Preview>,
+    /// The change that it takes back.
+    pub undoes: Option<CallId>,
+    pub(crate) is_traceable: bool,
+    /// Set before it commits, and kept for as long as the server may still say what became of it.
+    pub(crate) transaction: Option<String>,
+    pub undo_until: Option<Timestamp>,
     pub(crate) created_at: Timestamp,
     pub(crate) finished_at: Option<Timestamp>,
     #[serde(with = "crate::reply::stored")]
@@ -42,6 +51,47 @@ pub struct Request {
 }
 
 impl Request {
+    /// One that waits. `arguments` is the exact JSON that will run.
+    pub(crate) fn new(
+        id: CallId,
+        (client, view): (ClientId, &Client),
+        route: &Route,
+        arguments: String,
+        plan: &Plan,
+        rule: Rule,
+    ) -> Self {
+        let now = Timestamp::now();
+        let request = Self {
+            id,
+            state: State::Pending,
+            client,
+            client_name: view.name.clone(),
+            endpoint: view.endpoint.clone(),
+            connection: route.upstream.name.clone(),
+            env: route.upstream.env,
+            target: route.upstream.target.clone(),
+            tool: route.tool.name.into(),
+            arguments,
+            note: None,
+            again: false,
+            class: plan.class,
+            probes_masked: plan.probes_masked,
+            reason: plan.reason.to_string(),
+            rule,
+            digest: String::new(),
+            preview: None,
+            undoes: None,
+            is_traceable: plan.is_traceable,
+            transaction: None,
+            undo_until: None,
+            created_at: now,
+            expires_at: now + route.limits.approval_window.get(),
+            finished_at: None,
+            outcome: None,
+        };
+        Self { digest: request.digest_for(route, plan.class), ..request }
+    }
+
     /// Equal for calls that are the same action by the same client. A resent call has a new JSON-RPC id and
     /// perhaps a new note, so neither counts. A connection that now leads elsewhere makes it another action.
     pub fn join_key(&self) -> String {
@@ -76,7 +126,31 @@ impl Request {
 
     /// When a finished request may be forgotten.
     pub fn keep_until(&self) -> Option<Timestamp> {
-        self.finished_at.map(|finished| self.joins_until().max(finished + OUTCOME_KEPT.get()))
+        let kept = if self.is_in_doubt() { DOUBT_KEPT } else { OUTCOME_KEPT };
+        self.finished_at.map(|finished| self.joins_until().max(finished + kept.get()))
+    }
+
+    /// Whether its outcome is unknown, and its server could yet tell.
+    pub(crate) fn is_in_doubt(&self) -> bool {
+        self.state == State::Unknown && self.transaction.is_some()
+    }
+
+    /// Which image its present state moves, from what state and to what.
+    pub fn image_move(&self) -> Option<(CallId, ImageState, ImageState)> {
+        use ImageState::{Prepared, Ready, Spent, Void};
+        match (self.undoes, self.state) {
+            (Some(undone), State::Running) => Some((undone, Ready, Spent)),
+            (Some(undone), State::Failed) => Some((undone, Spent, Ready)),
+            (None, State::Completed) => Some((self.id, Prepared, Ready)),
+            (None, State::Failed) => Some((self.id, Prepared, Void)),
+            _ => None,
+        }
+    }
+
+    /// What an approval quotes: the action, and the effect that was shown for it.
+    pub(crate) fn reviewed_digest(&self) -> String {
+        let with = |preview| digest(&[self.digest.as_bytes(), serde_json::json!(preview).to_string().as_bytes()]);
+        self.preview.as_ref().map_or_else(|| self.digest.clone(), with)
     }
 
     /// Covers who would run what, where, and what the reviewer was told about it.
@@ -111,7 +185,10 @@ impl Request {
             class: self.class,
             reason: hide(&self.reason),
             rule: self.rule,
-            digest: self.digest.clone(),
+            effect: self.preview.clone(),
+            undoes: self.undoes,
+            undo_until: self.undo_until.filter(|_| self.state == State::Completed),
+            digest: self.reviewed_digest(),
             created_at: self.created_at,
             expires_at: self.expires_at,
             outcome: self.outcome.as_ref().and_then(|outcome| serde_json::from_str(outcome.as_str()).ok()),

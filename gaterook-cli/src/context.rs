@@ -104,6 +104,11 @@ impl Context {
         }
     }
 
+    /// A confirmation that `--yes` does not give.
+    pub fn is_typed(&self, name: &Name, question: &str) -> Result<bool, Failure> {
+        Ok(self.options.confirm.contains(name) || terminal::ask(question)?.as_deref() == Some(name.as_str()))
+    }
+
     /// Changes the daemon's configuration as `edit` changes a copy of it.
     pub fn edit(&self, review: Review, edit: impl FnOnce(&mut Config) -> Done) -> Result<ChangesView, Failure> {
         let setup = self.call(&ShowSetup {})?;
@@ -128,7 +133,7 @@ impl Context {
         }
         for name in preview.to_confirm {
             let question = format!("Changes through prod endpoint `{name}` will run with no review. Type its name: ");
-            if self.options.confirm.contains(&name) || terminal::ask(&question)?.as_deref() == Some(name.as_str()) {
+            if self.is_typed(&name, &question)? {
                 apply.confirmed.insert(name);
             }
         }

@@ -4,6 +4,7 @@ mod bridge;
 mod commands;
 mod context;
 mod demo;
+mod effect;
 mod gaterookd;
 mod show;
 mod terminal;
@@ -12,7 +13,7 @@ use clap::error::{ContextKind, ContextValue};
 use clap::{Parser, Subcommand};
 use commands::{approval, audit, client, config, connection, daemon, endpoint, insights, playground};
 use context::{Context, Options};
-use gaterook_api::{Failure, FailureKind, Pausable};
+use gaterook_api::{CallId, Failure, FailureKind, Pausable};
 use gaterook_config::Name;
 use std::process::ExitCode;
 
@@ -57,6 +58,11 @@ enum Command {
     Explain(playground::Call),
     /// Make a call as an agent would. It is in the audit as client `playground`
     Call(playground::Call),
+    /// Take back a change that was committed. It shows what it would restore, and asks
+    Undo {
+        /// The change's handle, or its call's id in the audit
+        id: CallId,
+    },
     /// Sum up use, refusals, waits and latency
     Insights(audit::Search),
     /// The systems that Gaterook reaches
@@ -110,6 +116,7 @@ fn run(command: Command, options: Options) -> Done {
         Command::ResumeCalls => commands::resume(context, Pausable::Everything),
         Command::Explain(call) => call.explain(context),
         Command::Call(call) => call.play(context),
+        Command::Undo { id } => approval::undo(context, id),
         Command::Insights(search) => insights::run(context, search),
         Command::Connection(command) => command.run(context),
         Command::Endpoint(command) => command.run(context),

@@ -76,6 +76,7 @@ pub fn request(request: &RequestView) -> String {
             length.map_or(String::new(), |lines| format!("\nThe {name} above is {lines} lines long; read it all."));
         lines.push(format!("{name}:\n{shown}{warning}"));
     }
+    lines.extend(request.effect.as_ref().map(|effect| crate::effect::describe(effect, request.undoes.is_some())));
     lines.extend(request.outcome.as_ref().map(|outcome| format!("Outcome:\n{}", quoted(&outcome.to_string()))));
     lines.join("\n")
 }
@@ -91,7 +92,10 @@ pub fn outcome(request: &RequestView) -> String {
     let steps = std::iter::once(outcome).chain(outcome["statements"].as_array().into_iter().flatten());
     let rows: String =
         steps.filter(|step| step.get("rows").is_some()).map(|step| format!("\n{}", result(step))).collect();
-    format!("Request {} is {}{detail}{rows}", request.id, request.state)
+    let undo = request
+        .undo_until
+        .map(|until| format!("\n`gaterook undo {}` takes it back, until {}.", request.id, time(until)));
+    format!("Request {} is {}{detail}{rows}{}", request.id, request.state, undo.unwrap_or_default())
 }
 
 /// A tool's result: its rows as a table, if it has any, and the rest as JSON.
@@ -156,6 +160,16 @@ fn summary(event: &Event) -> String {
         Event::Request(step) if step.state == State::Running => {
             format!("approved by {}{}", step.by, because(&step.reason))
         }
+        Event::Previewed { effect, can_be_undone, .. } => {
+            format!("effect: {}{}", one_line(&list(effect), 200), if *can_be_undone { "" } else { "; no undo" })
+        }
+        Event::Committing { undo_bytes, .. } => {
+            format!(
+                "about to commit{}",
+                undo_bytes.map_or(String::new(), |bytes| format!(", with {bytes} bytes kept for undo"))
+            )
+        }
+        Event::Undone { undo } => format!("undone by {undo}"),
         Event::Notified { to } => format!("shown to {to}"),
         Event::Pruned { through, .. } => format!("retention pruned the records up to {through}"),
         Event::Request(step) => format!("{} by {}{}", step.state, step.by, because(&step.reason)),
@@ -218,7 +232,13 @@ pub fn story(records: &[Record]) -> String {
             Event::Damage { findings } | Event::Acknowledged { findings } => {
                 lines.extend(findings.iter().map(|finding| format!("  {finding}")));
             }
-            Event::Notified { .. } | Event::Pruned { .. } | Event::Daemon { .. } | Event::Unreadable => {}
+            Event::Previewed { digest, .. } => field("Digest", Some(digest.clone())),
+            Event::Committing { transaction, .. } => field("Xid", transaction.clone()),
+            Event::Undone { .. }
+            | Event::Notified { .. }
+            | Event::Pruned { .. }
+            | Event::Daemon { .. }
+            | Event::Unreadable => {}
         }
     }
     lines.join("\n")

@@ -112,7 +112,12 @@ impl Unlocked {
 
         let housekeeper = unlocked.clone();
         tokio::spawn(async move {
-            tokio::join!(housekeeper.gateway.keep_house(), housekeeper.keep_house(), housekeeper.keep_retention())
+            tokio::join!(
+                housekeeper.gateway.keep_house(),
+                housekeeper.gateway.settle_doubts(),
+                housekeeper.keep_house(),
+                housekeeper.keep_retention()
+            )
         });
         tracing::info!("unlocked; the audit has {} records", verification.records);
         Ok(unlocked)

@@ -147,21 +147,6 @@ fn a_request_survives_a_crash_and_cannot_be_brought_back_once_run() {
 }
 
 #[test]
-fn a_write_cut_off_by_a_crash_is_unknown_and_is_not_run_again() {
-    let database = need!(Database::postgres());
-    let mut rook = Rook::serving(&database);
-    rook.ok(&["mode", "set", "debug", "shop.sql_execute", "bypass"]);
-    let (mut agent, slow) = (rook.agent(), format!("{SHIP} AND pg_sleep(50) IS NOT NULL"));
-    agent.send("tools/call", json!({"name": "sql_execute", "arguments": {"sql": slow}}));
-    eventually("the write started", || database.running() == 1);
-    rook.crash();
-    assert_has!(agent.receive()["error"]["message"], "stopped before it answered");
-    rook.start();
-    let resent = agent.execute(&slow);
-    assert_eq!((&resent["status"], &resent["repeat"], database.edits()), (&json!("unknown"), &json!(true), 0));
-}
-
-#[test]
 fn a_clean_stop_lets_a_running_write_finish() {
     let database = need!(Database::postgres());
     let mut rook = Rook::serving(&database);

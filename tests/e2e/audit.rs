@@ -127,13 +127,15 @@ fn a_call_has_its_whole_story_and_no_result_body() {
     let steps: Vec<_> = story.as_array().unwrap().iter().map(|step| json!([step["kind"], step["state"]])).collect();
     let expected = json!([
         ["call", null],
+        ["previewed", null],
         ["notified", null],
         ["request", "running"],
+        ["committing", null],
         ["request", "completed"],
         ["result", "completed"]
     ]);
     assert_eq!(json!(steps), expected);
-    assert_eq!([&story[0]["digest"], &story[2]["digest"], &story[3]["digest"]], [&digest; 3]);
+    assert_eq!([&story[1]["digest"], &story[3]["digest"], &story[5]["digest"]], [&digest; 3]);
     assert_eq!(rook.json(&["audit", "show", &story[2]["seq"].to_string()]), story);
     assert_has!(rook.ok(&["audit", "show", &handle]), "approved by the operator");
     assert!(!rook.ok(&["audit", "list", "--json"]).contains("in the result"));

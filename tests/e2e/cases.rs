@@ -8,17 +8,8 @@ use secrecy::SecretString;
 use serde_json::{Value, json};
 use std::sync::Arc;
 
-fn case_databases() -> impl Iterator<Item = Database> {
-    let schema = |engine| match engine {
-        Engine::Sqlite => include_str!("../cases/schema/sqlite.sql"),
-        Engine::Postgres => include_str!("../cases/schema/postgres.sql"),
-        _ => include_str!("../cases/schema/mysql.sql"),
-    };
-    Engine::LOCAL.into_iter().filter_map(move |engine| Some(engine.empty()?.with(schema(engine))))
-}
-
 /// Checks each case for this engine, and then fails with all that `check` found wrong.
-fn check_cases(file: &str, database: &Database, mut check: impl FnMut(&Value, &str) -> Option<Value>) {
+pub fn check_cases(file: &str, database: &Database, mut check: impl FnMut(&Value, &str) -> Option<Value>) {
     let cases = file.lines().map(|line| line.parse::<Value>().unwrap());
     let cases: Vec<_> =
         cases.filter(|case| case["engines"].as_array().unwrap().contains(&database.engine.name().into())).collect();
@@ -45,7 +36,7 @@ fn check_cases(file: &str, database: &Database, mut check: impl FnMut(&Value, &s
 
 #[test]
 fn reads_run_and_nothing_else_does() {
-    for database in case_databases() {
+    for database in Database::each_case_shop() {
         let rook = Rook::serving(&database);
         let mut agent = rook.agent();
         check_cases(include_str!("../cases/classify.jsonl"), &database, |case, sql| {
@@ -66,7 +57,7 @@ fn reads_run_and_nothing_else_does() {
 
 #[test]
 fn values_are_the_engines_own() {
-    for database in case_databases() {
+    for database in Database::each_case_shop() {
         let mut rook = Rook::serving(&database);
         // Nothing in the daemon's surroundings may change a value or a login.
         rook.stop();
@@ -105,7 +96,7 @@ fn run_whatever_it_takes(rook: &Rook, agent: &mut Agent, sql: &str) -> (Value, b
 
 #[test]
 fn a_masked_field_gets_out_by_no_route() {
-    for database in case_databases() {
+    for database in Database::each_case_shop() {
         let rook = Rook::serving_with(&database, "dev", "", "mask = ['customers.birth_date']");
         let mut agent = rook.agent();
         check_cases(include_str!("../cases/masking.jsonl"), &database, |case, sql| {
@@ -125,7 +116,7 @@ fn a_masked_field_gets_out_by_no_route() {
 
 #[test]
 fn a_denied_table_is_reached_by_no_route() {
-    for database in case_databases() {
+    for database in Database::each_case_shop() {
         let rook = Rook::serving_with(&database, "dev", "", "deny = ['payroll']");
         let mut agent = rook.agent();
         check_cases(include_str!("../cases/scope.jsonl"), &database, |case, sql| {
@@ -156,7 +147,7 @@ fn with_no_classifier_the_servers_own_enforcement_stops_every_change() {
         }
     }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    for database in case_databases() {
+    for database in Database::each_case_shop() {
         let mut connection = Connection::new(database.url().parse().unwrap(), Env::Dev);
         connection.password = Some(Password::Stored("shop".parse().unwrap()));
         let (pool, before) = (Pool::of(&connection, Arc::new(Known), "/none".as_ref()).unwrap(), database.dump());

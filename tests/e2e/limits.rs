@@ -142,16 +142,3 @@ fn the_breaker_counts_outages_and_not_mistakes_and_closes_by_itself() {
     std::fs::rename(format!("{file}.away"), &file).unwrap();
     eventually("it closed", || agent.query("SELECT 1")["rows"] == json!([[1]]));
 }
-
-#[test]
-fn a_change_of_too_many_rows_is_rolled_back_unless_the_reviewer_allows_it() {
-    for database in Database::each() {
-        let rook = Rook::serving_with(&database, "dev", "max_rows_changed = 2", "");
-        let mut agent = rook.agent();
-        let all = "UPDATE orders SET edits = edits + 1";
-        assert_has!(rook.fails(1, &["approval", "approve", &agent.propose(all), "--yes"]), "max_rows_changed is 2");
-        assert_eq!(database.edits(), 0);
-        rook.ok(&["approval", "approve", &agent.propose(all), "--yes", "--max-rows-changed", "3"]);
-        assert_eq!(database.edits(), 3);
-    }
-}

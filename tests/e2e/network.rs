@@ -1,10 +1,9 @@
 //! TLS, poolers, restarts and unusual servers.
 
+use crate::harness::proxy::Flow;
 use crate::harness::server::{PGBOUNCER, POSTGRES};
 use crate::harness::*;
 use serde_json::json;
-use std::io::{Read, Write};
-use std::net::{TcpListener, TcpStream};
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 use std::sync::atomic::AtomicU32;
@@ -134,40 +133,18 @@ fn behind_pgbouncer_all_calls_succeed_and_none_leaves_state() {
     assert_eq!(agent.query(left)["rows"], json!([["\"$user\", public", "0", 0]]));
 }
 
-/// Passes bytes to a server, with one text replaced by another of the same length. A flow that was open when
-/// `generation` rose is dropped the next time that it is used, as after a failover.
-fn proxy(to: u16, replace: (&'static str, &'static str), generation: &'static AtomicU32) -> u16 {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let port = listener.local_addr().unwrap().port();
-    std::thread::spawn(move || {
-        for mut client in listener.incoming().map(Result::unwrap) {
-            let (mut server, born) = (TcpStream::connect(("127.0.0.1", to)).unwrap(), generation.load(SeqCst));
-            let (mut from_server, mut to_client) = (server.try_clone().unwrap(), client.try_clone().unwrap());
-            std::thread::spawn(move || std::io::copy(&mut from_server, &mut to_client));
-            std::thread::spawn(move || {
-                let (mut buffer, (old, new)) = ([0; 1 << 16], replace);
-                while let Ok(length @ 1..) = client.read(&mut buffer)
-                    && generation.load(SeqCst) == born
-                {
-                    if let Some(at) = buffer[..length].windows(old.len()).position(|text| text == old.as_bytes()) {
-                        buffer[at..at + new.len()].copy_from_slice(new.as_bytes());
-                    }
-                    let _ = server.write_all(&buffer[..length]);
-                }
-                [client, server].map(|stream| stream.shutdown(std::net::Shutdown::Both))
-            });
-        }
-    });
-    port
-}
-
 #[test]
 fn the_first_call_after_a_restart_or_a_silent_failover_succeeds() {
     static GENERATION: AtomicU32 = AtomicU32::new(0);
     for engine in [Engine::Postgres, Engine::MariaDb] {
         let Some(server) = engine.recipe().start("") else { continue };
         let (database, port) = (engine.empty_on(&server, "shop"), server.port);
-        let rook = Rook::serving_url(&database.url_through(proxy(port, ("-", "-"), &GENERATION)), "dev", "", "");
+        // A connection of an earlier generation dies at its next word.
+        let failing_over = proxy::start(port, || {
+            let born = GENERATION.load(SeqCst);
+            move |_: &mut [u8]| if GENERATION.load(SeqCst) == born { Flow::Pass } else { Flow::Cut }
+        });
+        let rook = Rook::serving_url(&database.url_through(failing_over), "dev", "", "");
         rook.ok(&["mode", "set", "debug", "shop.sql_execute", "bypass"]);
         let mut agent = rook.agent();
         for _ in 0..2 {
@@ -188,15 +165,13 @@ fn the_first_call_after_a_restart_or_a_silent_failover_succeeds() {
 
 #[test]
 fn a_server_with_no_read_only_mode_is_rolled_back_and_reported() {
-    static GENERATION: AtomicU32 = AtomicU32::new(0);
     let database = need!(Engine::MariaDb.shop());
     database.run(&format!("CREATE FUNCTION ship() RETURNS int BEGIN {SHIP}; RETURN 1; END"));
-    let rook = Rook::serving_url(
-        &database.url_through(proxy(database.port(), ("READ ONLY", "READ NONE"), &GENERATION)),
-        "dev",
-        "",
-        "",
-    );
+    let spoil = |piece: &mut [u8]| {
+        proxy::find(piece, "READ ONLY").inspect(|at| piece[*at..][..9].copy_from_slice(b"READ NONE"));
+        Flow::Pass
+    };
+    let rook = Rook::serving_url(&database.url_through(proxy::start(database.port(), move || spoil)), "dev", "", "");
     assert_has!(rook.json(&["connection", "test", "shop"])["warnings"], "no read-only mode");
     rook.ok(&["mode", "set", "debug", "shop.sql_query", "bypass"]);
     assert_eq!((rook.agent().query("SELECT ship()")["rows"].take(), database.edits()), (json!([[1]]), 0));

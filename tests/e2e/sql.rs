@@ -62,7 +62,8 @@ fn a_trusted_routine_runs_unprompted_until_its_definition_changes() {
             rook.ok(&["connection", "trust", "shop", routine, "--yes"]);
         }
         assert_eq!(agent.query("SELECT n, taxed(1) FROM totals")["rows"], json!([[2002, 2]]));
-        let outcome = rook.approve(&agent.propose("CALL ship()"))["outcome"].take();
+        let call = agent.propose("CALL ship()");
+        let outcome = rook.json(&["approval", "approve", &call, "--yes", "--confirm", "shop"])["outcome"].take();
         assert_eq!((&outcome["rows_changed"], database.edits()), (&json!(1), 1));
         if database.engine.is_mysql() {
             assert_eq!(
@@ -171,5 +172,33 @@ fn mysqls_own_forms_are_read_as_the_server_reads_them() {
             assert!(!answer.contains("paid") && !answer.contains("70616964"), "{sql}: {answer}");
         }
         assert_has!(agent.query("SELECT id FORM orders WHERE")["message"], "error in your SQL syntax");
+    }
+}
+
+#[test]
+fn mysql_shows_no_hash_no_invisible_copy_and_its_own_plans() {
+    for database in [Engine::MySql, Engine::MariaDb].into_iter().filter_map(Engine::case_shop) {
+        database.run(
+            "ALTER TABLE customers ADD born varchar(20) AS (CAST(birth_date AS char)) VIRTUAL INVISIBLE,
+               ADD again varchar(20) AS (lower(born)) VIRTUAL",
+        );
+        let rook = Rook::serving_with(&database, "dev", "", "mask = ['customers.birth_date']");
+        let mut agent = rook.agent();
+        let row = agent.query("SELECT c.*, p.name, born FROM customers c JOIN pets p ON p.id = c.id")["rows"][0].take();
+        assert_eq!(
+            [&row[0], &row[6], &row[7], &row[8]],
+            [&json!(1), &json!("‹masked›"), &json!("Biscuit"), &json!("‹masked›")]
+        );
+        for sql in
+            ["SHOW GRANTS", "SHOW CREATE USER app", "SELECT * FROM mysql.global_priv", "SELECT * FROM mysql.user"]
+        {
+            agent.query(sql);
+        }
+        let hash = database.text("SELECT right(authentication_string, 20) FROM mysql.user WHERE user = 'app' LIMIT 1");
+        assert!(!agent.heard.contains(hash.trim()) && !agent.heard.contains("1987-"), "{}", agent.heard);
+
+        let plan = agent.query("EXPLAIN FORMAT=JSON SELECT * FROM order_items ORDER BY sku").to_string().to_lowercase();
+        assert!(plan.contains("order_items") && !plan.contains("limit"), "{plan}");
+        assert_has!(agent.query("EXPLAIN DELETE FROM pets")["message"], "EXPLAIN a SELECT");
     }
 }

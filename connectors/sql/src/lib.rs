@@ -1,8 +1,8 @@
 //! The SQL connector. The tools, classification, scope, lineage and the shape of results are written once; an
 //! engine's `Session` supplies only what differs between servers.
 
-mod change;
 mod discovery;
+mod effect;
 mod engine;
 mod guard;
 mod recent;

@@ -1,13 +1,17 @@
 //! The four tools, on any engine.
 
+use crate::discovery;
+use crate::effect::{self, Undo};
 use crate::engine::Pool;
 use crate::guard::{self, Guard};
-use crate::statement::{self, Rollback, Statement};
-use crate::{change, discovery};
+use crate::statement::{self, Dialect, Rollback, Statement};
 use async_trait::async_trait;
+use gaterook_api::effect::Preview;
 use gaterook_api::{Checkup, Class, Routine};
 use gaterook_config::Connection;
-use gaterook_core::{Action, Arguments, Connector, Effect, Fault, Freshness, Kind, Output, Param, Permit, Plan, Tool};
+use gaterook_core::{
+    Action, Arguments, Budget, Connector, Effect, Fate, Fault, Freshness, Kind, Output, Param, Permit, Plan, Tool,
+};
 use std::sync::Arc;
 
 const DEFAULT_ROWS: u64 = 100;
@@ -61,9 +65,9 @@ static TOOLS: [Tool; 4] = [
 
 pub struct Sql(Arc<Database>);
 
-struct Database {
-    pool: Pool,
-    guard: Guard,
+pub struct Database {
+    pub pool: Pool,
+    pub guard: Guard,
 }
 
 struct Job {
@@ -74,6 +78,7 @@ struct Job {
 enum Work {
     List(String),
     Describe(String),
+    Undo(Undo),
     /// There is at least one statement, and only a change has more.
     Run {
         statements: Vec<Statement>,
@@ -115,6 +120,10 @@ impl Sql {
             judged.push(guard.apply(pool, statement, is_change, arguments.tags(), freshness).await?);
         }
         Ok(judged)
+    }
+
+    fn is_traceable(&self) -> bool {
+        self.0.pool.dialect() == Dialect::Postgres
     }
 
     /// The class of the whole, and why.
@@ -164,6 +173,7 @@ impl Connector for Sql {
             reason: "it reads the catalogue".into(),
             probes_masked: false,
             on_record: None,
+            is_traceable: false,
             action: job(work),
         };
         let statements = match tool.name {
@@ -179,6 +189,9 @@ impl Connector for Sql {
             reason: reason.into(),
             probes_masked: statements.iter().all(|statement| statement.probes_masked),
             on_record: differs.then(|| (SQL.name, texts.collect::<Vec<_>>().join(";\n"))),
+            is_traceable: class.changes()
+                && self.is_traceable()
+                && statements.iter().all(|statement| statement.rollback == Rollback::Whole),
             action: job(Work::Run { statements, rows: arguments.count(&LIMIT).unwrap_or(DEFAULT_ROWS) }),
         })
     }
@@ -190,6 +203,21 @@ impl Connector for Sql {
         Ok(checkup)
     }
 
+    async fn undo(&self, image: &[u8]) -> Result<Plan, Fault> {
+        Ok(Plan {
+            class: Class::Write,
+            reason: "it puts rows back as they were".into(),
+            probes_masked: false,
+            on_record: None,
+            is_traceable: self.is_traceable(),
+            action: Box::new(Job { database: self.0.clone(), work: Work::Undo(Undo::new(image)?) }),
+        })
+    }
+
+    async fn fate(&self, transaction: &str) -> Result<Fate, Fault> {
+        Ok(self.0.pool.with(transaction, |session, transaction| session.fate(transaction)).await?.0)
+    }
+
     async fn routine(&self, name: String) -> Result<Routine, Fault> {
         guard::routine(&self.0.pool, &name).await
     }
@@ -197,6 +225,14 @@ impl Connector for Sql {
 
 #[async_trait]
 impl Action for Job {
+    async fn preview(&self, budget: &Budget) -> Result<Preview, Fault> {
+        match &self.work {
+            Work::Run { statements, .. } => Ok(effect::preview(&self.database, statements, budget).await),
+            Work::Undo(undo) => undo.preview(&self.database, budget).await,
+            Work::List(_) | Work::Describe(_) => Ok(Preview::default()),
+        }
+    }
+
     async fn execute(self: Box<Self>, permit: Permit) -> Result<Output, Fault> {
         let Database { pool, guard } = &*self.database;
         match self.work {
@@ -204,8 +240,9 @@ impl Action for Job {
                 permit.limit(discovery::list(pool, guard, &pattern, permit.table(None))).await.map(Output::Rows)
             }
             Work::Describe(table) => permit.limit(discovery::describe(pool, guard, &table)).await.map(Output::Document),
+            Work::Undo(undo) => undo.run(&self.database, &permit).await,
             Work::Run { statements, .. } if permit.may_change() => {
-                let output = change::run(pool, &statements, &permit).await;
+                let output = effect::run(&self.database, &statements, &permit).await;
                 if statements.iter().any(|statement| statement.class == Class::Schema) {
                     guard.forget();
                 }

@@ -27,6 +27,26 @@ pub enum Event {
     Notified {
         to: Actor,
     },
+    /// A waiting change's effect was worked out.
+    Previewed {
+        /// What an approval must now quote.
+        digest: String,
+        /// Such as `update 3 orders`. No row's values are kept.
+        effect: Vec<String>,
+        can_be_undone: bool,
+    },
+    /// Written and synced before COMMIT is sent.
+    Committing {
+        /// By which the server can later say what became of it.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        transaction: Option<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        undo_bytes: Option<usize>,
+    },
+    /// The undo of this call was committed.
+    Undone {
+        undo: CallId,
+    },
     /// A stored action changed state.
     Request(Move),
     /// How a call that ran came out.

@@ -3,6 +3,7 @@
 pub mod agent;
 pub mod audit;
 mod client;
+pub mod effect;
 mod failure;
 mod home;
 mod id;

@@ -84,9 +84,12 @@ routes! {
     Operator "/v1/client/token" IssueToken { pub name: Name, pub ttl: Period } -> TokenView;
 
     Operator "/v1/approval/list" ListRequests { pub all: bool } -> Vec<RequestView>;
-    Operator "/v1/approval/show" ShowRequest { pub id: CallId } -> RequestView;
+    /// Waits for the effect to be worked out, and with `refresh` works it out again.
+    Operator "/v1/approval/show" ShowRequest { pub id: CallId, #[serde(default)] pub refresh: bool } -> RequestView;
     /// Answers once the action has run.
-    Operator "/v1/approval/approve" Approve { pub id: CallId, pub digest: String, #[serde(default)] pub allow: Allowance } -> RequestView;
+    Operator "/v1/approval/approve" Approve { pub id: CallId, pub digest: String, #[serde(default)] pub allow: Allowance, pub confirmed: Option<Name> } -> RequestView;
+    /// Makes a request that would take a change back. It is approved or denied like any other.
+    Operator "/v1/undo" ProposeUndo { pub id: CallId } -> RequestView;
     Open "/v1/approval/deny" Deny { pub id: CallId, pub reason: Option<String> } -> ();
 
     Operator "/v1/audit/list" ListAudit { #[serde(default)] pub filter: Filter, pub from: Cursor, pub limit: u32 } -> Page;

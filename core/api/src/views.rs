@@ -1,5 +1,6 @@
 //! What the admin API shows of the daemon's state. Nothing here can hold a stored secret.
 
+use crate::effect::Preview;
 use crate::{CallId, Failure, FailureKind};
 use gaterook_config::{Config, Env, Limits, Mode, Name, Period, ToolRef, words};
 use jiff::Timestamp;
@@ -56,6 +57,8 @@ words! {
         Repeat = "repeat",
         /// One of the tools that every endpoint has.
         BuiltIn = "built-in",
+        /// The operator asked to take a change back.
+        Undo = "undo",
     }
 }
 
@@ -180,12 +183,15 @@ pub struct LimitView {
     pub source: String,
 }
 
-/// The limits that a reviewer lifts for one action.
+/// What a reviewer relaxes for one action.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(default, deny_unknown_fields)]
 pub struct Allowance {
     pub write_timeout: Option<Period>,
     pub max_rows_changed: Option<u32>,
+    /// Bind the number of rows, and not the rows themselves.
+    pub ceiling: bool,
+    pub without_undo: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -248,7 +254,13 @@ pub struct RequestView {
     /// Why it has that class.
     pub reason: String,
     pub rule: Rule,
-    /// Covers all that would run. An approval quotes it.
+    /// For a change, once it has been worked out.
+    pub effect: Option<Preview>,
+    /// The change that this would take back.
+    pub undoes: Option<CallId>,
+    /// Until when it can be undone, once it has committed.
+    pub undo_until: Option<Timestamp>,
+    /// Covers all that would run, and its effect. An approval quotes it.
     pub digest: String,
     pub created_at: Timestamp,
     pub expires_at: Timestamp,
@@ -257,6 +269,12 @@ pub struct RequestView {
 }
 
 impl RequestView {
+    /// On prod, a change that cannot be undone takes its connection's name, typed.
+    pub fn needs_confirmation(&self, allow: &Allowance) -> bool {
+        let can_be_undone = !allow.without_undo && self.effect.as_ref().is_some_and(|effect| effect.no_undo.is_none());
+        self.env == Env::Prod && self.class.changes() && self.undoes.is_none() && !can_be_undone
+    }
+
     /// The answer to someone who wants to decide a request that is past deciding.
     pub fn not_waiting(&self) -> Failure {
         let told = self.outcome.as_ref().and_then(|outcome| outcome["message"].as_str());

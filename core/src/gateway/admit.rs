@@ -10,11 +10,13 @@ use crate::{
     Arguments, Budget, Catalog, Client, ClientId, Decision, Effect, Fault, Freshness, Masker, Plan, Tool, decide,
     markers, random,
 };
+use futures_util::{FutureExt, TryFutureExt};
 use gaterook_api::audit::Receipt;
 use gaterook_api::{CallId, Class, Rule, Verdict};
 use gaterook_config::{Name, suggest};
 use jiff::Timestamp;
 use serde_json::Value;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use tokio::time::Instant;
 
@@ -153,6 +155,10 @@ impl Gateway {
         };
         let slot = self.enter(&route, &budget).await.map_err(|fault| Refusal::queued(&route, fault))?;
         let planning = route.upstream.connector.plan(route.tool, &arguments, Freshness::Recent);
+        // Even a fault of Gaterook's own must leave a receipt.
+        let planning = AssertUnwindSafe(planning).catch_unwind().unwrap_or_else(|_| {
+            Err(Fault::Invalid("Gaterook failed while it analysed this, and has run none of it".into()))
+        });
         let had_time = budget.remaining() > route.limits.timeout.get() / 2;
         let plan = budget.limit(planning).await.map_err(|fault| match fault {
             Fault::Deadline if had_time => Fault::Outage("its catalogue did not answer in time".into()),

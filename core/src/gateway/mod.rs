@@ -1,17 +1,22 @@
 //! The request path:
 //!
 //! ```text
-//! authenticate → scope → rate → parse → resolve → classify → decide → receipt → [review → recheck]
+//! authenticate → scope → rate → parse → resolve → classify → decide → receipt → [preview → review → recheck]
 //!              → execute → mask → bound → completion record → reply
 //! ```
 
 mod admit;
 mod builtin;
+mod journal;
 mod playground;
+mod preview;
 mod read;
 mod refusal;
 mod review;
 mod stored;
+mod undo;
+
+pub(crate) use journal::Journal;
 
 use crate::mask::Recall;
 use crate::throttle::Throttle;
@@ -22,7 +27,7 @@ use parking_lot::Mutex;
 use refusal::Refusal;
 use serde_json::{Map, Value};
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -35,6 +40,8 @@ pub struct Gateway {
     recall: Recall,
     /// Wakes the calls that are held, whenever any request changes state.
     moved: Notify,
+    /// Held while a request's effect is worked out, so that it is done once.
+    previewing: Mutex<HashMap<CallId, Weak<tokio::sync::Mutex<()>>>>,
     /// Outcomes that the store would not take. They are reported all the same, and saved when it can.
     unsaved: Mutex<HashMap<CallId, stored::Ending>>,
     /// Stored actions run here, so that a caller who leaves does not take one along.
@@ -79,6 +86,7 @@ impl Gateway {
             throttle: Throttle::default(),
             moved: Notify::new(),
             unsaved: Mutex::default(),
+            previewing: Mutex::default(),
             running: TaskTracker::new(),
             recall: Recall::default(),
             halts: Mutex::new(Halts { reads: closing.child_token(), stored: abandoning.child_token() }),

@@ -6,6 +6,7 @@ use crate::catalog::Route;
 use crate::reply::shorten;
 use crate::{Arguments, Fault, Freshness, Masked, Plan, Request, Selection, StoreError, decide};
 use gaterook_api::audit::{Actor, Event, Move};
+use gaterook_api::routes::Approve;
 use gaterook_api::{Allowance, CallId, Failure, FailureKind, RequestView, Rule, State, Verdict};
 use gaterook_config::Overrides;
 use jiff::Timestamp;
@@ -30,27 +31,30 @@ impl Gateway {
         Ok(self.approvals.find(selection).await?.iter().map(|request| request.view(masker)).collect())
     }
 
-    pub async fn show(&self, id: CallId) -> Result<RequestView, Failure> {
-        Ok(self.existing(id).await?.view(&self.catalog().masker))
+    pub async fn show(&self, id: CallId, refresh: bool) -> Result<RequestView, Failure> {
+        Ok(self.previewed(id, refresh).await?.view(&self.catalog().masker))
     }
 
     /// Makes every check again, then runs the stored action and waits for it. `digest` is what the reviewer saw.
     ///
     /// Run this to its end: dropped midway, it may leave a request that is running and never starts.
-    pub async fn approve(
-        self: &Arc<Self>,
-        id: CallId,
-        digest: &str,
-        allow: Allowance,
-        by: Actor,
-    ) -> Result<RequestView, Failure> {
-        let Allowance { write_timeout, max_rows_changed } = allow;
+    pub async fn approve(self: &Arc<Self>, approval: Approve, by: Actor) -> Result<RequestView, Failure> {
+        let Approve { id, digest, allow, confirmed } = approval;
+        let Allowance { write_timeout, max_rows_changed, ceiling, without_undo } = allow;
         Overrides { write_timeout, max_rows_changed, ..Overrides::default() }.validate()?;
+        self.previewed(id, false).await?;
         let mut request = self.pending(id).await?;
-        if digest != request.digest {
-            return Err(FailureKind::Conflict.because("that digest is not this request's; show it again"));
+        if digest != request.reviewed_digest() {
+            return Err(
+                FailureKind::Conflict.because("that digest is not of this request and its effect; show it again")
+            );
+        } else if request.view(&self.catalog().masker).needs_confirmation(&allow)
+            && confirmed.as_ref() != Some(&request.connection)
+        {
+            let why = format!("it is on prod and cannot be undone; confirm that with --confirm {}", request.connection);
+            return Err(FailureKind::Refused.because(why));
         }
-        let (route, plan) = match self.replan(&request).await {
+        let (route, plan) = match self.plan_again(&request, Freshness::Now).await {
             Ok(ready) => ready,
             Err(Obstacle::ForNow(why)) => return Err(FailureKind::Refused.because(format!("it still waits: {why}"))),
             Err(Obstacle::Stale(why)) => {
@@ -64,13 +68,15 @@ impl Gateway {
         let lifted = [
             write_timeout.map(|time| format!("write_timeout {time}")),
             max_rows_changed.map(|rows| format!("max_rows_changed {rows}")),
+            ceiling.then(|| "a ceiling in place of the rows".into()),
+            without_undo.then(|| "no undo".into()),
         ];
         let reason = lifted
             .into_iter()
             .flatten()
             .reduce(|one, other| format!("{one} and {other}"))
             .map(|limits| format!("with {limits}"));
-        let approved = Move { state: State::Running, by, digest: Some(digest.into()), reason };
+        let approved = Move { state: State::Running, by, digest: Some(digest), reason };
         if !self.approvals.advance(State::Pending, request.clone(), vec![Event::Request(approved)]).await? {
             return Err(self.already_decided(id).await);
         }
@@ -99,14 +105,6 @@ impl Gateway {
             if let Err(Obstacle::Stale(why)) = self.recheck(&request) {
                 self.end(request, State::Invalidated, Actor::Daemon, Some(&why)).await?;
             }
-        }
-        Ok(())
-    }
-
-    /// Settles what the last daemon left running. Nothing is ever run again.
-    pub async fn recover(&self) -> Result<(), StoreError> {
-        for request in self.approvals.find(Selection::InState(State::Running)).await? {
-            self.end(request, State::Unknown, Actor::Daemon, Some("the daemon stopped while it ran")).await?;
         }
         Ok(())
     }
@@ -159,16 +157,24 @@ impl Gateway {
         }
     }
 
-    /// Every check again, with the server's catalogue read afresh.
-    async fn replan(&self, request: &Request) -> Result<(Arc<Route>, Plan), Obstacle> {
+    /// Every check again.
+    pub(super) async fn plan_again(
+        &self,
+        request: &Request,
+        freshness: Freshness,
+    ) -> Result<(Arc<Route>, Plan), Obstacle> {
         let route = self.recheck(request)?;
         if self.closing.is_cancelled() {
             return Err(Obstacle::ForNow("the daemon is stopping".into()));
         }
+        if let Some(undone) = request.undoes {
+            let plan = async { self.plan_undo(&self.usable_image(undone).await?, &route).await };
+            return plan.await.map(|plan| (route.clone(), plan)).map_err(|failure| Obstacle::Stale(failure.message));
+        }
         let arguments = Arguments::check(route.tool.params.iter(), &request.parsed_arguments());
         let arguments =
             arguments.and_then(|given| self.recall_tags(request.client, route.tool, given)).map_err(Obstacle::Stale)?;
-        let planning = route.upstream.connector.plan(route.tool, &arguments, Freshness::Now);
+        let planning = route.upstream.connector.plan(route.tool, &arguments, freshness);
         let masked = |fault: &Fault| self.catalog().masker.text(&fault.to_string()).into_owned();
         match tokio::time::timeout(route.limits.timeout.get(), planning).await.unwrap_or(Err(Fault::Deadline)) {
             Ok(plan) if (plan.class, plan.probes_masked) == (request.class, request.probes_masked) => Ok((route, plan)),
@@ -178,7 +184,7 @@ impl Gateway {
         }
     }
 
-    /// Moves a request to a final state that no execution led to. False if it had moved already.
+    /// Moves a request to a final state that no answer to its execution led to. False if it had moved already.
     pub(super) async fn end(
         &self,
         mut request: Request,
@@ -197,6 +203,8 @@ impl Gateway {
             ),
             State::Expired => "Nothing has run: nobody decided in time. Ask whether to send it again.".into(),
             State::Withdrawn => "Nothing has run: you withdrew it.".into(),
+            State::Completed => format!("It was committed: {}.", why.unwrap_or_default()),
+            State::Failed => format!("It failed, and changed nothing: {}.", why.unwrap_or_default()),
             State::Unknown => unknown_outcome(why.unwrap_or_default()),
             _ => format!("Nothing has run, and it no longer can: {}.", why.unwrap_or_default()),
         };
@@ -218,7 +226,7 @@ impl Gateway {
         Ok(due)
     }
 
-    async fn existing(&self, id: CallId) -> Result<Request, Failure> {
+    pub(super) async fn existing(&self, id: CallId) -> Result<Request, Failure> {
         let missing = || format!("there is no request {id}; finished ones are kept for an hour, and then in the audit");
         self.request(id).await?.ok_or_else(|| FailureKind::NotFound.because(missing()))
     }
@@ -232,6 +240,8 @@ impl Gateway {
     }
 
     async fn already_decided(&self, id: CallId) -> Failure {
-        self.show(id).await.map_or_else(|failure| failure, |request| request.not_waiting())
+        self.existing(id)
+            .await
+            .map_or_else(|failure| failure, |request| request.view(&self.catalog().masker).not_waiting())
     }
 }

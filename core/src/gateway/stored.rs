@@ -1,11 +1,11 @@
 //! The path of an action that is stored first: joining repeats, holding the call, and running it once.
 
 use super::read::Outcome;
-use super::{Admitted, Attempt, Gateway, Recorded, Refusal};
+use super::{Admitted, Attempt, Gateway, Journal, Recorded, Refusal};
 use crate::catalog::Route;
 use crate::{
     Budget, Decision, Fault, MAX_WAITING, Masked, Masker, PLAYGROUND, Permit, Plan, Reply, Request, StoreError,
-    Submitted,
+    Submitted, Terms,
 };
 use gaterook_api::audit::{Actor, Event, Move};
 use gaterook_api::{Allowance, Rule, State, Verdict};
@@ -31,31 +31,10 @@ impl Gateway {
     pub(super) async fn store(self: &Arc<Self>, attempt: &Attempt<'_>, admitted: Admitted) -> Result<Reply, Refusal> {
         let Admitted { route, arguments, note, again, plan, decision, slot, .. } = admitted;
         drop(slot);
-        let now = Timestamp::now();
-        let mut request = Request {
-            id: attempt.id,
-            state: if decision.verdict == Verdict::Run { State::Running } else { State::Pending },
-            client: attempt.call.client,
-            client_name: attempt.client.name.clone(),
-            endpoint: attempt.client.endpoint.clone(),
-            connection: route.upstream.name.clone(),
-            env: route.upstream.env,
-            target: route.upstream.target.clone(),
-            tool: route.tool.name.into(),
-            arguments: json!(arguments.values).to_string(),
-            note,
-            again,
-            class: plan.class,
-            probes_masked: plan.probes_masked,
-            reason: plan.reason.to_string(),
-            rule: decision.rule,
-            digest: String::new(),
-            created_at: now,
-            expires_at: now + route.limits.approval_window.get(),
-            finished_at: None,
-            outcome: None,
-        };
-        request.digest = request.digest_for(&route, plan.class);
+        let (client, arguments) = ((attempt.call.client, attempt.client), json!(arguments.values).to_string());
+        let state = if decision.verdict == Verdict::Run { State::Running } else { State::Pending };
+        let request =
+            Request { state, note, again, ..Request::new(attempt.id, client, &route, arguments, &plan, decision.rule) };
         let mut receipt = attempt.receipt(decision, Some(&plan.reason));
         receipt.digest = Some(request.digest.clone());
 
@@ -63,6 +42,8 @@ impl Gateway {
             Submitted::Stored => {
                 if request.state == State::Running {
                     self.start(Recorded(()), request.clone(), route.clone(), plan, Allowance::default());
+                } else if request.class.changes() {
+                    self.preview_soon(request.id);
                 }
                 (request, false)
             }
@@ -133,18 +114,22 @@ impl Gateway {
                 cancel: CancellationToken::new(),
                 halt: gateway.halts.lock().stored.clone(),
             };
+            let (terms, journal) = (
+                Terms::new(request.preview.as_ref(), &allow),
+                Journal::new(gateway.approvals.clone(), request.clone()),
+            );
             let result = async {
                 let _slot = gateway.enter(&route, &budget).await?;
                 // The wait for a slot may have been long.
                 gateway.recheck(&request).map_err(|obstacle| Fault::Invalid(obstacle.to_string()))?;
-                plan.action.execute(Permit::new(proof, plan.class, budget)).await
+                plan.action.execute(Permit::new(proof, plan.class, budget).for_change(terms, journal.clone())).await
             };
             let result = result.await;
             route.upstream.breaker.observe(&result, Instant::now().into_std());
             let masker = gateway.catalog().masker.with_personal_data(limits.mask_personal_data);
             let mut outcome = Outcome::new(&masker, result, &limits, started);
             gateway.recall.remember(request.client, std::mem::take(&mut outcome.text.given));
-            gateway.finish(request, outcome).await
+            gateway.finish(journal.request(), outcome).await
         })
     }
 
@@ -153,7 +138,7 @@ impl Gateway {
         request.finished_at = Some(Timestamp::now());
         request.outcome = Some(outcome.text);
         let moved =
-            Move { state: request.state, by: Actor::Daemon, digest: Some(request.digest.clone()), reason: None };
+            Move { state: request.state, by: Actor::Daemon, digest: Some(request.reviewed_digest()), reason: None };
         let events = vec![Event::Request(moved), Event::Result(outcome.completion)];
         let ending = Ending { request: request.clone(), events };
         if let Err(error) = self.save(&ending).await {

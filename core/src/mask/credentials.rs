@@ -39,7 +39,7 @@ const FORMS: &[(&str, Form)] = &[
     ("Basic ", Form::Basic),
     ("--password |--token |assword%3D|token%3D|secret%3D", Form::Argument),
     (" -u |--user ", Form::Login),
-    ("PASSWORD '|PASSWORD E'|assword '|IDENTIFIED BY '|identified by '", Form::Quoted),
+    ("PASSWORD '|PASSWORD E'|assword '|IDENTIFIED BY '|identified by '|_password USING '", Form::Quoted),
     (".eyJ", Form::JwtPayload),
     ("-----BEGIN ", Form::Pem),
 ];

@@ -1,8 +1,8 @@
 use crate::context::Context;
 use crate::terminal::{self, table};
-use crate::{Done, show};
+use crate::{Done, effect, show};
 use gaterook_api::audit::Event;
-use gaterook_api::routes::{Approve, Deny, ListRequests, ShowRequest};
+use gaterook_api::routes::{Approve, Deny, ListRequests, ProposeUndo, ShowRequest};
 use gaterook_api::{Allowance, CallId, Failure, FailureKind, RequestView, State, Verdict};
 use gaterook_config::Period;
 use std::collections::HashSet;
@@ -16,10 +16,13 @@ pub enum Command {
         #[arg(long)]
         all: bool,
     },
-    /// Show all that a request would run
+    /// Show all that a request would run, and its effect
     Show {
         /// The agent's handle
         id: CallId,
+        /// Work out the effect again, from the data as it is now
+        #[arg(long)]
+        refresh: bool,
     },
     /// Show a request, ask, and run it
     Approve {
@@ -28,7 +31,13 @@ pub enum Command {
         /// Refuse unless the request has this digest, as `show` printed it
         #[arg(long)]
         digest: Option<String>,
-        /// Let this one action change up to this many rows, whatever the policy says
+        /// For a busy table: bind the number of rows plus 10%, and not the very rows that were shown
+        #[arg(long)]
+        ceiling: bool,
+        /// Run it even if nothing can be kept to undo it
+        #[arg(long)]
+        without_undo: bool,
+        /// Let this one action change up to this many rows beyond those that were counted
         #[arg(long, value_name = "ROWS")]
         max_rows_changed: Option<u32>,
         /// Let this one action run for this long, whatever the policy says
@@ -54,15 +63,16 @@ impl Command {
                 let heading = ["ID", "STATE", "CLIENT", "CONNECTION", "CLASS", "WHAT"];
                 table(heading, requests.iter().map(row), "Nothing waits.")
             }),
-            Self::Show { id } => context.print(&context.call(&ShowRequest { id })?, show::request),
-            Self::Approve { id, digest, max_rows_changed, write_timeout } => {
-                let request = context.call(&ShowRequest { id })?;
+            Self::Show { id, refresh } => context.print(&context.call(&ShowRequest { id, refresh })?, show::request),
+            Self::Approve { id, digest, ceiling, without_undo, max_rows_changed, write_timeout } => {
+                let mut request = look_up(context, id)?;
                 if request.state != State::Pending {
                     return Err(request.not_waiting());
                 }
                 terminal::remark(show::request(&request));
                 context.confirm(&question(&request))?;
-                approve(context, id, digest.unwrap_or(request.digest), Allowance { write_timeout, max_rows_changed })
+                request.digest = digest.unwrap_or(request.digest);
+                approve(context, &request, Allowance { write_timeout, max_rows_changed, ceiling, without_undo })
             }
             Self::Deny { id, reason } => deny(context, id, reason),
             Self::Watch => watch(context),
@@ -70,8 +80,28 @@ impl Command {
     }
 }
 
-pub fn approve(context: &Context, id: CallId, digest: String, allow: Allowance) -> Done {
-    let (admin, approval) = (context.operator()?, Approve { id, digest, allow });
+pub fn look_up(context: &Context, id: CallId) -> Result<RequestView, Failure> {
+    context.call(&ShowRequest { id, refresh: false })
+}
+
+pub fn undo(context: &Context, id: CallId) -> Done {
+    let request = context.call(&ProposeUndo { id })?;
+    let RequestView { connection, target, .. } = &request;
+    terminal::remark(format_args!("Undo of {id}, on {connection} ({}) {target}", show::env(request.env)));
+    request.effect.iter().for_each(|preview| terminal::remark(effect::describe(preview, true)));
+    match context.confirm("Restore this?") {
+        Ok(()) => approve(context, &request, Allowance::default()),
+        declined => context.call(&Deny { id: request.id, reason: None }).and(declined),
+    }
+}
+
+/// Approves a request as it was shown.
+pub fn approve(context: &Context, shown: &RequestView, allow: Allowance) -> Done {
+    let name = &shown.connection;
+    let question = format!("This is PROD, and it cannot be undone. Type `{name}` to go ahead: ");
+    let confirmed = (shown.needs_confirmation(&allow) && context.is_typed(name, &question)?).then(|| name.clone());
+    let (admin, approval) =
+        (context.operator()?, Approve { id: shown.id, digest: shown.digest.clone(), allow, confirmed });
     let request = context.runtime.block_on(async {
         let mut running = std::pin::pin!(admin.call(&approval));
         if let Ok(done) = tokio::time::timeout(Duration::from_secs(2), &mut running).await {
@@ -94,19 +124,27 @@ fn deny(context: &Context, id: CallId, reason: Option<String>) -> Done {
 
 /// Asks at the terminal about a request that has just been shown.
 pub fn review(context: &Context, request: &RequestView) -> Result<Done, Failure> {
+    let (id, mut request) = (request.id, request.clone());
     loop {
         // A question that has lapsed must not stand in the way of the next one.
-        let lapsed = || context.call(&ShowRequest { id: request.id }).ok().filter(|now| now.state != State::Pending);
-        let asked = format!("{} [a]pprove, [d]eny, [s]kip: ", question(request));
-        let answer = match terminal::ask_unless(&asked, lapsed)? {
-            Ok(answer) => answer,
-            Err(now) => return Ok(Err(now.not_waiting())),
-        };
+        let lapsed = || look_up(context, id).ok().filter(|now| now.state != State::Pending);
+        let more = if request.effect.is_some() { ", [r]efresh, approve with a [c]eiling" } else { "" };
+        let answer =
+            match terminal::ask_unless(&format!("{} [a]pprove, [d]eny, [s]kip{more}: ", question(&request)), lapsed)? {
+                Ok(answer) => answer,
+                Err(now) => return Ok(Err(now.not_waiting())),
+            };
         return Ok(match answer.unwrap_or_else(|| "s".into()).to_lowercase().as_str() {
-            "a" | "approve" | "y" | "yes" => approve(context, request.id, request.digest.clone(), Allowance::default()),
+            "a" | "approve" | "y" | "yes" => approve(context, &request, Allowance::default()),
+            "c" | "ceiling" => approve(context, &request, Allowance { ceiling: true, ..Allowance::default() }),
             "d" | "deny" | "n" | "no" => {
                 let reason = terminal::ask("What should the agent be told? (optional) ")?;
-                deny(context, request.id, reason.filter(|reason| !reason.is_empty()))
+                deny(context, id, reason.filter(|reason| !reason.is_empty()))
+            }
+            "r" | "refresh" => {
+                request = context.call(&ShowRequest { id, refresh: true })?;
+                terminal::remark(show::request(&request));
+                continue;
             }
             "s" | "skip" => Ok(()),
             _ => continue,
@@ -136,10 +174,11 @@ fn watch_once(context: &Context, seen: &mut HashSet<CallId>) -> Done {
     // Listening starts before the list is read, so nothing falls between them.
     let mut events = context.runtime.block_on(context.operator()?.events())?;
     let mut waiting = context.call(&ListRequests { all: false })?;
-    waiting.retain(|request| request.state == State::Pending);
+    // An undo is asked about where it was started.
+    waiting.retain(|request| request.state == State::Pending && request.undoes.is_none());
     seen.retain(|id| waiting.iter().any(|request| request.id == *id));
     if let Some(request) = waiting.iter().find(|request| seen.insert(request.id)) {
-        let request = &context.call(&ShowRequest { id: request.id })?;
+        let request = &look_up(context, request.id)?;
         context.print(request, |request| format!("\n{}", show::request(request)))?;
         if !context.options.json && request.state == State::Pending {
             review(context, request)?.unwrap_or_else(terminal::remark);

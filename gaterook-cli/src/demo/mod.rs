@@ -8,7 +8,7 @@ use crate::context::Context;
 use crate::terminal::{self, print};
 use crate::{Done, show};
 use agent::Agent;
-use gaterook_api::routes::{ListAudit, ShowRequest, VerifyAudit};
+use gaterook_api::routes::{ListAudit, VerifyAudit};
 use gaterook_api::search::{Cursor, Filter};
 use gaterook_api::{FailureKind, State};
 use serde_json::json;
@@ -44,16 +44,16 @@ pub fn run(outer: &Context) -> Done {
     let handle = agent.call("sql_execute", json!({"sql": FIX, "note": note}))?["handle"].take();
     let id = handle.as_str().unwrap_or_default().parse()?;
 
-    heading("3. You see exactly what would run.");
-    let request = context.call(&ShowRequest { id })?;
+    heading("3. You see exactly what would run, and what it would do.");
+    let request = approval::look_up(context, id)?;
     print(show::request(&request));
     match interactive {
         true => approval::review(context, &request)?.unwrap_or_else(terminal::remark),
-        false => approval::approve(context, id, request.digest, Default::default())?,
+        false => approval::approve(context, &request, Default::default())?,
     }
 
     heading("4. The agent learns the outcome, and checks.");
-    let skipped = context.call(&ShowRequest { id })?.state == State::Pending;
+    let skipped = approval::look_up(context, id)?.state == State::Pending;
     agent.call(
         "approval_status",
         if skipped { json!({"handle": id, "withdraw": true}) } else { json!({"handle": id}) },

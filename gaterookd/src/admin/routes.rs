@@ -37,9 +37,8 @@ pub fn all(api: Api) -> Api {
         })
         .on(list_requests)
         .on(show_request)
-        .on(async |caller: Caller, Approve { id, digest, allow }| {
-            caller.unlocked()?.gateway.approve(id, &digest, allow, caller.actor).await
-        })
+        .on(async |caller: Caller, approval: Approve| caller.unlocked()?.gateway.approve(approval, caller.actor).await)
+        .on(async |caller: Caller, ProposeUndo { id }| caller.unlocked()?.gateway.propose_undo(id).await)
         .on(async |caller: Caller, Deny { id, reason }| {
             caller.unlocked()?.gateway.deny(id, reason.as_deref(), caller.actor).await
         })
@@ -112,9 +111,9 @@ async fn list_requests(caller: Caller, ListRequests { all }: ListRequests) -> Re
     Ok(open)
 }
 
-async fn show_request(caller: Caller, ShowRequest { id }: ShowRequest) -> Result<RequestView, Failure> {
+async fn show_request(caller: Caller, ShowRequest { id, refresh }: ShowRequest) -> Result<RequestView, Failure> {
     let unlocked = caller.unlocked()?;
-    let request = unlocked.gateway.show(id).await?;
+    let request = unlocked.gateway.show(id, refresh).await?;
     // An audit that cannot be written stops the approval. It need not stop the looking.
     if request.state == State::Pending
         && let Err(error) = unlocked.audit.notified(id, caller.actor).await

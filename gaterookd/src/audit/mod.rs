@@ -70,9 +70,12 @@ impl AuditLog {
 
     /// Records that a waiting request was put before a reviewer, the first time that it is.
     pub async fn notified(&self, id: CallId, to: Actor) -> Result<(), StoreError> {
-        let first_time = self.store.transact(move |tx| match query::story(tx.sql, AuditKey::Call(id))?.len() {
-            1 => tx.record(Some(id), Event::Notified { to }),
-            _ => Ok(()),
+        let first_time = self.store.transact(move |tx| {
+            let story = query::story(tx.sql, AuditKey::Call(id))?;
+            match story.iter().all(|record| matches!(record.event, Event::Call(_) | Event::Previewed { .. })) {
+                true => tx.record(Some(id), Event::Notified { to }),
+                false => Ok(()),
+            }
         });
         first_time.await
     }

@@ -1,5 +1,6 @@
 //! The one SQLite file that holds all state, and the one thread that writes it.
 
+mod images;
 mod queue;
 mod requests;
 mod writer;

@@ -1,13 +1,13 @@
 //! Stored actions and their outcomes, sealed.
 
-use super::Error;
+use super::{Error, images};
 use crate::audit::{AuditLog, query};
 use crate::vault::Keys;
 use async_trait::async_trait;
-use gaterook_api::State;
 use gaterook_api::audit::{Event, Receipt, Record};
 use gaterook_api::routes::AuditKey;
-use gaterook_core::{Approvals, MAX_WAITING, Request, Selection, StoreError, Submitted};
+use gaterook_api::{CallId, State};
+use gaterook_core::{Approvals, Image, MAX_WAITING, Request, Selection, StoreError, Submitted};
 use jiff::Timestamp;
 use rusqlite::{Connection, Params, params};
 use std::sync::Arc;
@@ -53,23 +53,43 @@ impl Approvals for Requests {
         let (keys, starts) = (self.keys.clone(), request.state == State::Running);
         let store = if starts { self.audit.trusted()? } else { self.audit.store() };
         let advance = store.transact(move |tx| {
-            let (id, keep_until) = (request.id.to_string(), request.keep_until().map(Timestamp::as_millisecond));
-            let changed = tx.sql.execute(
-                "UPDATE requests SET state = ?, keep_until = ?, sealed = ? WHERE id = ? AND state = ?",
-                params![request.state.as_str(), keep_until, seal(&keys, &request)?, id, from.as_str()],
-            )?;
-            if changed == 0 {
+            let id = request.id;
+            if !replace(tx.sql, &keys, from, &request)? {
                 return Ok(false);
+            }
+            let moved = request.image_move().map(|image| images::advance(tx.sql, &keys, image)).transpose()?;
+            if starts && moved == Some(false) {
+                return Err(Error::Damaged("that change has been undone already".into()));
             }
             // An old row that was put back would be genuine, and pending again. The audit knows better.
             let decided = |record: &Record| matches!(record.event, Event::Request(_));
             if starts && query::story(tx.sql, AuditKey::Call(request.id))?.iter().any(decided) {
                 return Err(Error::Damaged(format!("the audit shows that request {id} was decided before")));
             }
-            events.into_iter().try_for_each(|event| tx.record(Some(request.id), event))?;
+            events.into_iter().try_for_each(|event| tx.record(Some(id), event))?;
+            if let (Some(undone), State::Completed) = (request.undoes, request.state) {
+                tx.record(Some(undone), Event::Undone { undo: id })?;
+            }
             Ok(true)
         });
         advance.await
+    }
+
+    async fn prepare(&self, request: Request, image: Option<Vec<u8>>, event: Event) -> Result<(), StoreError> {
+        let (keys, sealed) = (self.keys.clone(), image.map(|image| images::seal(&self.keys, request.id, &image)));
+        let prepare = self.audit.trusted()?.transact(move |tx| {
+            if !replace(tx.sql, &keys, State::Running, &request)? {
+                return Err(Error::Damaged(format!("request {} is no longer running", request.id)));
+            }
+            sealed.iter().try_for_each(|sealed| images::keep(tx.sql, &keys, &request, sealed))?;
+            tx.record(Some(request.id), event)
+        });
+        prepare.await
+    }
+
+    async fn image(&self, id: CallId) -> Result<Option<Image>, StoreError> {
+        let keys = self.keys.clone();
+        self.audit.store().transact(move |tx| images::find(tx.sql, &keys, id)).await
     }
 
     async fn find(&self, selection: Selection) -> Result<Vec<Request>, StoreError> {
@@ -89,9 +109,22 @@ impl Approvals for Requests {
     }
 
     async fn forget(&self, now: Timestamp) -> Result<(), StoreError> {
-        let forget = "DELETE FROM requests WHERE keep_until <= ?";
-        self.audit.store().transact(move |tx| Ok(tx.sql.execute(forget, [now.as_millisecond()]).map(drop)?)).await
+        let forget = self.audit.store().transact(move |tx| {
+            tx.sql.execute("DELETE FROM requests WHERE keep_until <= ?", [now.as_millisecond()])?;
+            images::forget(tx.sql, now)
+        });
+        forget.await
     }
+}
+
+/// False if the stored request is not in the state `from`.
+fn replace(sql: &Connection, keys: &Keys, from: State, request: &Request) -> Result<bool, Error> {
+    let (id, keep_until) = (request.id.to_string(), request.keep_until().map(Timestamp::as_millisecond));
+    let changed = sql.execute(
+        "UPDATE requests SET state = ?, keep_until = ?, sealed = ? WHERE id = ? AND state = ?",
+        params![request.state.as_str(), keep_until, seal(keys, request)?, id, from.as_str()],
+    )?;
+    Ok(changed == 1)
 }
 
 /// The state is bound in, so that editing its column cannot bring a request back.

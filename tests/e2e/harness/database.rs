@@ -81,6 +81,15 @@ impl Engine {
         on(name)
     }
 
+    /// The larger shop that `tests/cases` is written for.
+    pub fn case_shop(self) -> Option<Database> {
+        Some(self.empty()?.with(match self {
+            Self::Sqlite => include_str!("../../cases/schema/sqlite.sql"),
+            Self::Postgres => include_str!("../../cases/schema/postgres.sql"),
+            _ => include_str!("../../cases/schema/mysql.sql"),
+        }))
+    }
+
     pub fn shop(self) -> Option<Database> {
         Some(self.empty()?.with(SHOP))
     }
@@ -100,7 +109,14 @@ impl Database {
         Engine::LOCAL.into_iter().filter_map(Engine::shop).inspect(|database| eprintln!("on {:?}", database.engine))
     }
 
-    /// The same, and on those that the environment names.
+    pub fn each_case_shop() -> impl Iterator<Item = Self> {
+        Engine::LOCAL
+            .into_iter()
+            .filter_map(Engine::case_shop)
+            .inspect(|database| eprintln!("on {:?}", database.engine))
+    }
+
+    /// The shop on those, and on those that the environment names.
     pub fn under_contract() -> impl Iterator<Item = Self> {
         let remote = [Engine::SqlServer, Engine::Oracle].into_iter().filter_map(|engine| {
             let url = std::env::var(format!("GATEROOK_TEST_{}_URL", engine.name().to_uppercase())).ok()?;
@@ -210,6 +226,17 @@ impl Database {
         })
     }
 
+    /// Adds orders with ids in this range.
+    pub fn add_orders(&self, ids: std::ops::Range<u32>, status: &str) {
+        let rows: Vec<_> = ids.map(|id| format!("({id}, '{status}')")).collect();
+        self.run(&format!("INSERT INTO orders (id, status) VALUES {}", rows.join(", ")));
+    }
+
+    pub fn sqlite_file(&self) -> rusqlite::Connection {
+        let Place::File(directory) = &self.place else { panic!("it is not a file") };
+        open(directory)
+    }
+
     /// Every row of every table and sequence, in an order that depends only on the data.
     pub fn dump(&self) -> String {
         let tables = self.text(match self.engine {
@@ -217,12 +244,16 @@ impl Database {
             Engine::Postgres => "SELECT oid::regclass FROM pg_class WHERE relkind IN ('r', 'S') AND relnamespace = 'public'::regnamespace",
             _ => "SELECT concat('`', table_name, '`') FROM information_schema.tables WHERE table_schema = database() AND table_type <> 'VIEW'",
         });
-        let queries = tables.lines().map(|name| format!("SELECT '{name}', t.* FROM {name} t;"));
+        self.dump_of(&tables.lines().collect::<Vec<_>>())
+    }
+
+    pub fn dump_of(&self, tables: &[&str]) -> String {
+        let queries = tables.iter().map(|name| format!("SELECT '{name}', t.* FROM {name} t;"));
         let rows: String = match self.engine {
             Engine::Sqlite => queries.map(|query| self.text(&query)).collect(),
             _ => self.text(&queries.collect::<String>()),
         };
-        let mut lines: Vec<_> = tables.lines().chain(rows.lines()).collect();
+        let mut lines: Vec<_> = tables.iter().copied().chain(rows.lines()).collect();
         lines.sort();
         lines.join("\n")
     }

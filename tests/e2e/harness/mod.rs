@@ -17,6 +17,7 @@ macro_rules! assert_has {
 
 mod database;
 mod mcp;
+pub mod proxy;
 mod remote;
 mod rook;
 pub mod server;

@@ -1,6 +1,7 @@
 //! A home, its daemon, and the operator's commands.
 
 use super::{Agent, Database, eventually};
+use gaterook_api::effect::Preview;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use std::fs::{self, File};
@@ -106,8 +107,12 @@ impl Rook {
         Some(status.split("VmHWM:").nth(1)?.split_whitespace().next()?.parse::<u64>().ok()? >> 10)
     }
 
+    pub fn pid(&self) -> Pid {
+        Pid::from_child(self.daemon.as_ref().unwrap())
+    }
+
     pub fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(self.daemon.as_ref().unwrap()), signal).unwrap();
+        kill_process(self.pid(), signal).unwrap();
     }
 
     pub fn stop(&mut self) {
@@ -166,6 +171,19 @@ impl Rook {
     #[track_caller]
     pub fn approve(&self, handle: &str) -> Value {
         self.json(&["approval", "approve", handle, "--yes"])
+    }
+
+    #[track_caller]
+    pub fn effect(&self, handle: &str) -> Preview {
+        serde_json::from_value(self.json(&["approval", "show", handle])["effect"].take()).unwrap()
+    }
+
+    /// Approves a change, and expects it to fail. Returns all that was printed.
+    #[track_caller]
+    pub fn rolls_back(&self, handle: &str) -> String {
+        let printed = self.fails(1, &["approval", "approve", handle, "--yes"]);
+        assert_has!(printed, "changed nothing");
+        printed
     }
 
     /// Expects that the request is in this state, and that approving it is refused.

@@ -22,10 +22,10 @@ pub const MYSQL: Recipe = Recipe {
     name: "MySQL",
     program: "mysqld",
     script: r#"
-        mysqld --version | grep -qv MariaDB && mysqld --no-defaults --initialize-insecure --datadir="$PWD/data" || exit
+        mysqld --version | grep -qv MariaDB && mysqld --no-defaults --initialize-insecure --datadir="$PWD/data" --tmpdir="$PWD" || exit
         printf '%s;\n' "CREATE USER app IDENTIFIED BY '$1'" 'GRANT ALL ON *.* TO app WITH GRANT OPTION' >init.sql
         eval "$3"
-        mysqld --no-defaults --datadir="$PWD/data" --bind-address=127.0.0.1 --port="$2" --socket="$PWD/s" --mysqlx=OFF \
+        mysqld --no-defaults --datadir="$PWD/data" --tmpdir="$PWD" --bind-address=127.0.0.1 --port="$2" --socket="$PWD/s" --mysqlx=OFF \
           --skip-log-bin --init-file="$PWD/init.sql" --default-time-zone=+00:00 --innodb-flush-log-at-trx-commit=0 \
           --innodb-file-per-table=OFF --max-allowed-packet=256M $options &
         until mysql --no-defaults -S s -uroot -e 'DO 1'; do kill -0 $! && sleep 0.1 || exit; done"#,
@@ -36,11 +36,11 @@ pub const MARIADB: Recipe = Recipe {
     program: "mariadbd",
     script: r#"
         base=$(dirname "$(command -v mariadb-install-db)")/..
-        mariadb-install-db --no-defaults --basedir="$base" --datadir="$PWD/data" --skip-test-db --skip-name-resolve \
+        mariadb-install-db --no-defaults --basedir="$base" --datadir="$PWD/data" --tmpdir="$PWD" --skip-test-db --skip-name-resolve \
           --auth-root-authentication-method=normal --force || exit
         printf '%s;\n' "CREATE USER app IDENTIFIED BY '$1'" 'GRANT ALL ON *.* TO app WITH GRANT OPTION' >init.sql
         eval "$3"
-        mariadbd --no-defaults --basedir="$base" --datadir="$PWD/data" --bind-address=127.0.0.1 --port="$2" \
+        mariadbd --no-defaults --basedir="$base" --datadir="$PWD/data" --tmpdir="$PWD" --bind-address=127.0.0.1 --port="$2" \
           --socket="$PWD/s" --skip-name-resolve --character-set-server=utf8mb4 --init-file="$PWD/init.sql" \
           --default-time-zone=+00:00 --innodb-flush-log-at-trx-commit=0 --innodb-file-per-table=OFF \
           --max-allowed-packet=256M $options &

@@ -26,6 +26,7 @@ impl Terminal {
         grantpt(&master).and_then(|()| unlockpt(&master)).unwrap();
         let mut adopter = Command::new("python3");
         adopter.args(["-c", ADOPT, ptsname(&master, Vec::new()).unwrap().to_str().unwrap()]);
+        command.get_current_dir().map(|directory| adopter.current_dir(directory));
         let child = adopter.arg(command.get_program()).args(command.get_args()).spawn().unwrap();
 
         let (keyboard, screen) = (File::from(master), Arc::<Mutex<Vec<u8>>>::default());

@@ -2,21 +2,18 @@
 //!
 //! An engine's `dictionary.sql` has a query under each `-- name:` heading, with `$1` for a schema and `$2` for a name.
 
-use super::{Question, unexpected};
+use super::{Question, Row, unexpected};
 use crate::statement::{Dialect, Name};
 use async_trait::async_trait;
 use gaterook_core::Fault;
 use serde_json::{Map, Value, json};
 
-pub type Rows = Vec<Vec<Option<String>>>;
+pub type Rows = Vec<Row>;
 
 #[async_trait]
 pub trait Dictionary: Send {
     const DIALECT: Dialect;
     const QUERIES: &str;
-
-    /// Text as a constant.
-    fn literal(text: &str) -> String;
 
     /// Runs a query of our own.
     async fn rows(&mut self, query: String) -> Result<Rows, Fault>;
@@ -48,6 +45,7 @@ pub async fn answer<D: Dictionary>(server: &mut D, question: &Question<'_>) -> R
                 });
             }
         }
+        Question::Layouts(names) | Question::References(names) => answers.resize(names.len(), Value::Null),
         Question::Routines(names) | Question::Suspects(names) => {
             for name in *names {
                 // The definition may come a line at a time.
@@ -60,7 +58,7 @@ pub async fn answer<D: Dictionary>(server: &mut D, question: &Question<'_>) -> R
     Ok(answers)
 }
 
-async fn look_up<D: Dictionary>(
+pub async fn look_up<D: Dictionary>(
     server: &mut D,
     heading: &str,
     schema: Option<&str>,
@@ -68,19 +66,19 @@ async fn look_up<D: Dictionary>(
 ) -> Result<Rows, Fault> {
     let query = D::QUERIES.split("-- name: ").find_map(|section| section.strip_prefix(heading)?.strip_prefix('\n'));
     let query = query.ok_or_else(|| unexpected(format_args!("there is no query for {heading}")))?;
-    let (schema, name) = (schema.map_or("NULL".into(), D::literal), D::literal(name));
+    let (schema, name) = (schema.map_or("NULL".into(), |schema| D::DIALECT.literal(schema)), D::DIALECT.literal(name));
     server.rows(query.split("$1").map(|piece| piece.replace("$2", &name)).collect::<Vec<_>>().join(&schema)).await
 }
 
 /// A row of `tables`, or of `table`, which has the last three columns too.
-struct Table {
+pub struct Table {
     path: Vec<String>,
     in_default_schema: bool,
-    kind: String,
-    rows: Option<i64>,
+    pub kind: String,
+    pub rows: Option<i64>,
     comment: Option<String>,
     system: bool,
-    cannot_roll_back: bool,
+    pub cannot_roll_back: bool,
     definition: Option<String>,
 }
 
@@ -103,11 +101,11 @@ impl Table {
         Ok(Self { path, in_default_schema, kind, rows, comment, system, cannot_roll_back, definition })
     }
 
-    fn schema_and_name(&self) -> (&str, &str) {
+    pub fn schema_and_name(&self) -> (&str, &str) {
         (&self.path[self.path.len() - 2], &self.path[self.path.len() - 1])
     }
 
-    fn shown(&self, dialect: Dialect) -> String {
+    pub fn shown(&self, dialect: Dialect) -> String {
         let (schema, name) = self.schema_and_name();
         if self.in_default_schema {
             dialect.spell(name)
@@ -137,13 +135,12 @@ impl Table {
     }
 }
 
-async fn find(server: &mut impl Dictionary, schema: Option<&str>, name: &str) -> Result<Option<Table>, Fault> {
+pub async fn find(server: &mut impl Dictionary, schema: Option<&str>, name: &str) -> Result<Option<Table>, Fault> {
     look_up(server, "table", schema, name).await?.into_iter().next().map(Table::from).transpose()
 }
 
 async fn relation(server: &mut impl Dictionary, table: Table) -> Result<Value, Fault> {
     let mut columns = table.columns(server).await?;
-    columns.retain(|column| !column.contains_key("invisible"));
     // Oracle keeps a virtual column's expression as its default.
     for column in columns.iter_mut().filter(|column| column.get("generated").is_some_and(|how| how == "virtual")) {
         let expression = column.remove("default");

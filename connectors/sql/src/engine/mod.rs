@@ -13,13 +13,13 @@ mod sqlite;
 mod sqlserver;
 
 use login::Login;
-pub use pool::Pool;
+pub use pool::{Lease, Pool};
 
 use crate::statement::{Dialect, Name, Statement};
 use async_trait::async_trait;
 use gaterook_api::Checkup;
 use gaterook_config::{Address, Connection, Invalid, Product};
-use gaterook_core::{Budget, Fault, Secrets, Step, Table};
+use gaterook_core::{Budget, Fate, Fault, Secrets, Step, Table};
 use serde_json::{Value, json};
 use std::path::Path;
 use std::sync::Arc;
@@ -73,13 +73,81 @@ pub trait Session: Send {
 
     async fn change(&mut self, statement: &Statement, budget: &Budget) -> Result<Vec<Step>, Fault>;
 
-    /// A running count of the rows written, cascades and triggers included, if the server keeps one. `at_last` does
-    /// the work that was deferred first.
-    async fn touched(&mut self, _at_last: bool) -> Result<Option<u64>, Fault> {
+    /// What it has written since this was last asked, cascades and triggers included, as far as the server counts.
+    /// `at_last` does the work that was deferred first.
+    async fn written(&mut self, _at_last: bool) -> Result<Vec<Written>, Fault> {
+        Ok(Vec::new())
+    }
+
+    /// Gets ready to `fetch` under read-only enforcement.
+    async fn begin_preview(&mut self, _budget: &Budget) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    /// Runs one statement that Gaterook put together, within what was begun. On SQLite each value comes as a constant.
+    async fn fetch(&mut self, _statement: &Statement, _into: Fetched) -> Result<Fetched, Fault> {
+        Err(Fault::Invalid("this server has no previews".into()))
+    }
+
+    /// Sets a savepoint, where a failed read could harm the transaction.
+    async fn mark(&mut self) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    /// Goes back to it. This fails if the transaction has ended.
+    async fn rewind(&mut self) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    /// How many rows the last UPDATE gave another value, if the server says.
+    fn rows_altered(&self) -> Option<u64> {
+        None
+    }
+
+    /// A name for the open transaction, if the server can later say what became of it.
+    async fn transaction(&mut self) -> Result<Option<String>, Fault> {
         Ok(None)
     }
 
+    async fn fate(&mut self, _transaction: &str) -> Result<Fate, Fault> {
+        Ok(Fate::Untraceable)
+    }
+
     async fn commit(&mut self) -> Result<(), Fault>;
+}
+
+pub type Row = Vec<Option<String>>;
+
+/// Rows, kept while there is room and counted after that.
+#[derive(Default)]
+pub struct Fetched {
+    pub rows: Vec<Row>,
+    pub count: u64,
+    pub room: usize,
+}
+
+impl Fetched {
+    fn add(&mut self, row: Row) {
+        self.count += 1;
+        self.room = self.room.saturating_sub(row.iter().map(|cell| cell.as_ref().map_or(0, String::len) + 8).sum());
+        if self.room > 0 {
+            self.rows.push(row);
+        }
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.rows.len() as u64 == self.count
+    }
+}
+
+/// Rows written to one table, or to all if the server does not say which.
+#[derive(Default)]
+pub struct Written {
+    /// As `schema.name`, with a partition's going to its root.
+    pub table: Option<String>,
+    pub rows: u64,
+    pub inserted: u64,
+    pub deleted: u64,
 }
 
 impl Pool {
@@ -113,6 +181,10 @@ pub enum Question<'a> {
     Relations(&'a [Name]),
     /// The schema, name and definition of the routine that each name means, or null.
     Routines(&'a [Name]),
+    /// The columns, keys and triggers of each table, or null.
+    Layouts(&'a [Name]),
+    /// The foreign keys that refer to each table.
+    References(&'a [Name]),
     /// PostgreSQL alone: the functions that each name may call, and that are not known to be harmless.
     Suspects(&'a [Name]),
 }
@@ -122,7 +194,11 @@ impl Question<'_> {
     fn parameter(&self) -> String {
         match self {
             Self::Tables(text) | Self::Describe(text) => (*text).into(),
-            Self::Relations(names) | Self::Routines(names) | Self::Suspects(names) => {
+            Self::Relations(names)
+            | Self::Routines(names)
+            | Self::Suspects(names)
+            | Self::Layouts(names)
+            | Self::References(names) => {
                 let spell = |name: &Name| json!([name.schema, name.name, format!("{:?}", name.kind)]);
                 names.iter().map(spell).collect::<Value>().to_string()
             }

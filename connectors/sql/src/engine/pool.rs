@@ -63,7 +63,11 @@ impl Pool {
 
     pub(crate) async fn ask<T: DeserializeOwned>(&self, question: Question<'_>) -> Result<Vec<T>, Fault> {
         let asked = match question {
-            Question::Relations(names) | Question::Routines(names) | Question::Suspects(names) => Some(names.len()),
+            Question::Relations(names)
+            | Question::Routines(names)
+            | Question::Suspects(names)
+            | Question::Layouts(names)
+            | Question::References(names) => Some(names.len()),
             Question::Tables(_) | Question::Describe(_) => None,
         };
         let (answers, _) = self.with(question, |session, question| session.ask(question)).await?;

@@ -132,7 +132,9 @@ impl Lineage<'_> {
             targets.retain(|target| !matches!(&target.relation, TableFactor::Table { name, .. } if is_alias(name)));
         }
         targets.extend(others);
-        self.from(targets, outer)
+        let (scope, star, pending) = self.from(targets, outer);
+        self.conditions(pending, &scope);
+        (scope, star)
     }
 
     fn returning(
@@ -152,7 +154,7 @@ impl Lineage<'_> {
         }
         let target = scope.sources.first().map(|(_, shape)| shape.clone()).unwrap_or_default();
         // In SQLite, `*` is the target's columns alone.
-        let star = if self.dialect == Dialect::Sqlite { &target } else { star };
+        let star = &if self.dialect == Dialect::Sqlite { &target } else { star }.clone().visible();
         scope.sources.extend(["old", "new"].map(|alias| (Some(alias.into()), target.clone())));
         self.projection(items.unwrap_or_default(), star, scope)
     }

@@ -1,6 +1,6 @@
 //! Whether what a statement calls, itself or through a view, is known to be harmless.
 
-use super::{Known, World};
+use super::{Known, Standing, World};
 use crate::engine::{Pool, Question};
 use crate::recent::Recent;
 use crate::statement::{Dialect, LOADS_CODE, Name, NameKind, Rollback, Statement};
@@ -63,11 +63,9 @@ impl Functions {
             Dialect::MySql | Dialect::SqlServer | Dialect::Oracle => {
                 let views =
                     || world.iter().filter(|(_, known)| known.relation.definition.is_some() && !statement.describes);
-                doubts.extend(
-                    views()
-                        .filter(|(_, known)| !known.is_understood)
-                        .map(|(name, known)| (unreadable(name, known), false)),
-                );
+                doubts.extend(views().filter(|(_, known)| !known.is_understood).map(|(name, known)| {
+                    (unreadable(name, known), is_hidden(known) && known.standing >= Standing::Allowed)
+                }));
                 let beneath = views().flat_map(|(view, known)| known.uses.iter().map(move |name| (view, name)));
                 self.by_list(pool, statement.names.iter().map(|name| (name, name)).chain(beneath).collect(), freshness)
                     .await?
@@ -84,6 +82,10 @@ impl Functions {
                 Some(false) => {
                     doubts.push((format!("{call}, which has changed since it was trusted"), suspect.reads_anything))
                 }
+                None if suspect.schema.is_none() => doubts.push((
+                    format!("{call}, which is neither a harmless function of this server's nor a routine that this login can see"),
+                    suspect.reads_anything,
+                )),
                 None => doubts.push((format!("{call}, which may have effects"), suspect.reads_anything)),
             }
         }
@@ -192,10 +194,14 @@ fn is_built_in(dialect: Dialect, name: &Name, is_bare: bool) -> bool {
         .any(|known| (is_bare && known.eq_ignore_ascii_case(&name.name)) || known.eq_ignore_ascii_case(&qualified))
 }
 
+fn is_hidden(view: &Known) -> bool {
+    view.relation.definition.as_deref() == Some("")
+}
+
 fn unreadable(view: &Name, known: &Known) -> String {
-    match known.relation.definition.as_deref() {
-        Some("") => format!("the definition of {} cannot be read by this login, so it may call anything", view.name),
-        _ => format!("the view {} uses syntax that Gaterook cannot analyse", view.name),
+    match is_hidden(known) {
+        true => format!("this login may not see the definition of the view {}, which could call anything", view.name),
+        false => format!("the view {} uses syntax that Gaterook cannot analyse", view.name),
     }
 }
 

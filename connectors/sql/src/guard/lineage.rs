@@ -38,6 +38,8 @@ pub struct Lineage<'a> {
 #[derive(Default)]
 pub struct Findings {
     pub out_of_scope: Option<String>,
+    /// That one is the server's own.
+    pub is_catalogue: bool,
     /// A masked field that the result depends on.
     pub probe: Taint,
     /// One that would be written somewhere.
@@ -52,6 +54,7 @@ pub struct Findings {
     /// Those that stand for values of a masked field, as they are spelt.
     pub constants: BTreeSet<String>,
     recursed: bool,
+    with_clauses: usize,
 }
 
 /// The tables that names in an expression can mean.
@@ -63,7 +66,7 @@ pub(super) struct Scope<'a> {
 
 /// A FROM clause as it is read. SQLite lets its conditions name tables that come later, so they wait.
 #[derive(Default)]
-struct Pending {
+pub(super) struct Pending {
     joins: Vec<JoinOperator>,
     functions: Vec<TableFactor>,
 }
@@ -144,6 +147,7 @@ impl<'a> Lineage<'a> {
     }
 
     fn with(&mut self, with: With, outer: &Scope<'_>) {
+        self.found.with_clauses += 1;
         let (sees_itself, sees_later) = self.dialect.common_table_sight(with.recursive);
         let (first, recursed_before) = (self.common_tables.len(), take(&mut self.found.recursed));
         let names: Vec<_> = with.cte_tables.iter().map(|table| self.dialect.fold_table(&table.alias.name)).collect();
@@ -178,7 +182,8 @@ impl<'a> Lineage<'a> {
             }
             SetExpr::Values(mut values) => Shape::unknown(self.uses(&mut values, outer)),
             SetExpr::Table(table) => self
-                .relation(&ObjectName::from(table.schema_name.into_iter().chain(table.table_name).collect::<Vec<_>>())),
+                .relation(&ObjectName::from(table.schema_name.into_iter().chain(table.table_name).collect::<Vec<_>>()))
+                .visible(),
             SetExpr::Insert(write) | SetExpr::Update(write) | SetExpr::Delete(write) | SetExpr::Merge(write) => {
                 self.any_statement(write, outer)
             }
@@ -187,8 +192,9 @@ impl<'a> Lineage<'a> {
     }
 
     fn select(&mut self, mut select: Select, outer: &Scope<'_>) -> (Shape, Vec<(Option<String>, Shape)>) {
-        let (mut scope, star) = self.from(take(&mut select.from), outer);
-        let shape = self.projection(take(&mut select.projection), &star, &scope);
+        let (mut scope, star, pending) = self.from(take(&mut select.from), outer);
+        let shape = self.projection(take(&mut select.projection), &star, &mut scope);
+        self.conditions(pending, &scope);
         match &select.distinct {
             Some(Distinct::On(keys)) => keys.iter().for_each(|key| self.positions(key, &shape)),
             Some(Distinct::Distinct) => self.probe(&shape.row()),
@@ -209,10 +215,18 @@ impl<'a> Lineage<'a> {
         (shape, scope.sources)
     }
 
-    pub(super) fn projection(&mut self, items: Vec<SelectItem>, star: &Shape, scope: &Scope<'_>) -> Shape {
+    pub(super) fn projection(&mut self, items: Vec<SelectItem>, star: &Shape, scope: &mut Scope<'_>) -> Shape {
+        // An item can name one that comes later.
+        for item in &items {
+            if let SelectItem::ExprWithAlias { expr, alias } = item
+                && let Some(column) = self.column(expr, scope)
+            {
+                self.reveal_alias(&Column { name: Some(self.fold(alias)), ..column }, scope);
+            }
+        }
         let mut shape = Shape::default();
         for item in items {
-            let one = |column| Shape { columns: vec![column], rest: None };
+            let one = |column| Shape { columns: vec![Column { invisible: false, ..column }], rest: None };
             shape.append(match item {
                 SelectItem::UnnamedExpr(expr) => one(self.value(expr, scope)),
                 SelectItem::ExprWithAlias { expr, alias } => {
@@ -223,13 +237,15 @@ impl<'a> Lineage<'a> {
                     if is_unknown && let misread @ Some(_) = self.value(Expr::Identifier(alias), scope).taint {
                         column.taint = derived([&column.taint, &misread]);
                     }
-                    one(Column { name, ..column })
+                    column.name = name;
+                    self.reveal_alias(&column, scope);
+                    one(column)
                 }
                 SelectItem::Wildcard(options) if options.to_string().is_empty() => star.clone(),
                 SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), options)
                     if options.to_string().is_empty() =>
                 {
-                    self.source(&name, scope)
+                    self.source(&name, scope).visible()
                 }
                 mut other => {
                     self.lose(&star.row());
@@ -240,8 +256,19 @@ impl<'a> Lineage<'a> {
         shape
     }
 
+    /// Except on PostgreSQL, a subquery, a window or a join's condition can name an alias of its own select list.
+    fn reveal_alias(&self, column: &Column, scope: &mut Scope<'_>) {
+        if column.taint.is_some() && self.dialect != Dialect::Postgres {
+            scope.sources.push((None, Shape { columns: vec![column.clone()], rest: None }));
+        }
+    }
+
     /// Also returns what `*` stands for.
-    pub(super) fn from<'s>(&mut self, tables: Vec<TableWithJoins>, outer: &'s Scope<'s>) -> (Scope<'s>, Shape) {
+    pub(super) fn from<'s>(
+        &mut self,
+        tables: Vec<TableWithJoins>,
+        outer: &'s Scope<'s>,
+    ) -> (Scope<'s>, Shape, Pending) {
         let (mut scope, mut star, mut pending) =
             (Scope { sources: Vec::new(), outer: Some(outer) }, Shape::default(), Pending::default());
         for table in tables {
@@ -250,10 +277,13 @@ impl<'a> Lineage<'a> {
             let joined = self.joins(left, table, &mut scope, &mut pending);
             star.append(joined);
         }
-        self.uses(&mut pending.joins, &scope);
-        let arguments = self.uses(&mut pending.functions, &scope);
+        (scope, star, pending)
+    }
+
+    pub(super) fn conditions(&mut self, mut pending: Pending, scope: &Scope<'_>) {
+        self.uses(&mut pending.joins, scope);
+        let arguments = self.uses(&mut pending.functions, scope);
         self.lose(&arguments);
-        (scope, star)
     }
 
     fn joins(&mut self, mut left: Shape, table: TableWithJoins, scope: &mut Scope<'_>, pending: &mut Pending) -> Shape {
@@ -353,7 +383,7 @@ impl<'a> Lineage<'a> {
         };
         let shape = self.aliased(shape, alias.as_ref());
         scope.sources.push((alias.map(|alias| self.fold(&alias.name)).or(own_name), shape.clone()));
-        shape
+        shape.visible()
     }
 
     fn aliased(&self, shape: Shape, alias: Option<&TableAlias>) -> Shape {
@@ -362,7 +392,15 @@ impl<'a> Lineage<'a> {
 
     pub(super) fn relation(&mut self, object: &ObjectName) -> Shape {
         let Some(name) = Name::relation(object, self.dialect) else { return self.unresolved(object) };
-        match self.common_tables.iter().rfind(|(common, _)| name.schema.is_none() && *common == name.name) {
+        // From inside another WITH, MariaDB can see past a WITH query to the table of the same name.
+        let is_ambiguous = self.dialect == Dialect::MySql
+            && self.found.with_clauses > 1
+            && self.world.contains_key(&name.clone().within(self.home.as_deref()));
+        match self
+            .common_tables
+            .iter()
+            .rfind(|(common, _)| name.schema.is_none() && *common == name.name && !is_ambiguous)
+        {
             Some((_, Some(shape))) => shape.clone(),
             Some((_, None)) => {
                 self.found.recursed = true;
@@ -408,6 +446,7 @@ impl<'a> Lineage<'a> {
     pub fn table(&mut self, name: &Name) -> Shape {
         let Some(known) = self.world.get(name) else { return self.unresolved(&name.name) };
         if known.standing < self.needed {
+            self.found.is_catalogue |= known.relation.system && self.found.out_of_scope.is_none();
             self.found.out_of_scope.get_or_insert_with(|| name.name.clone());
         }
         let needed = if known.standing == Standing::Named { Standing::Unlisted } else { self.needed };
@@ -425,7 +464,7 @@ impl<'a> Lineage<'a> {
                 (beneath, own) => beneath.or(own),
             };
             let name = self.dialect.fold_column(&Ident::with_quote('"', &column.name));
-            Column { name: Some(name), taint, type_name: Some(column.type_name.clone()) }
+            Column { name: Some(name), taint, type_name: Some(column.type_name.clone()), invisible: column.invisible }
         };
         let shape = Shape {
             columns: known.relation.columns.iter().zip(&known.concealments).enumerate().map(column).collect(),

@@ -203,6 +203,12 @@ impl Guard {
         .await
     }
 
+    /// The name of every relation that shares rows with one of these, or lies beneath it.
+    pub async fn reach(&self, pool: &Pool, names: &BTreeSet<Name>) -> Result<BTreeSet<String>, Fault> {
+        let world = self.world(pool, names, Freshness::Recent).await?;
+        Ok(world.values().flat_map(|known| known.relation.family()).filter_map(|path| path.last().cloned()).collect())
+    }
+
     /// Whether any word of this text names a relation that is out of scope.
     pub async fn is_mentioned_out_of_scope(&self, pool: &Pool, text: &str) -> Result<bool, Fault> {
         let world = self.world(pool, &statement::words(text, pool.dialect()), Freshness::Recent).await?;
@@ -247,7 +253,7 @@ impl Guard {
             let (uses, is_understood) = named.unwrap_or_default();
             Arc::new(Known {
                 standing: rules.standing(&relation),
-                concealments: relation.columns.iter().map(|column| rules.concealment(&relation, column)).collect(),
+                concealments: rules.concealments(&relation),
                 uses: uses.into_iter().map(|name| name.within(home.as_deref())).collect(),
                 is_understood,
                 home,

@@ -6,13 +6,18 @@ use gaterook_core::{Concealment, is_sensitive_name};
 use serde::Deserialize;
 use std::collections::BTreeSet;
 
-/// What the server is doing. These name no table's contents, and an engineer on call needs them.
-const ALWAYS_IN_SCOPE: &str = "pg_stat_activity pg_locks pg_settings pg_stat_database pg_stat_replication processlist \
-    innodb_trx global_status global_variables dm_exec_requests dm_exec_sessions dm_tran_locks v_$session v_$lock dual";
+/// What the server is doing. These hold no table's contents, and an engineer on call needs them.
+const ALWAYS_IN_SCOPE: &str = "dual pg_stat_activity pg_locks pg_settings pg_database pg_roles pg_extension \
+    pg_prepared_xacts pg_replication_slots pg_stat_database* pg_stat_replication* pg_stat_subscription* pg_stat_wal* \
+    pg_stat_progress_* pg_stat_io pg_stat_archiver pg_stat_bgwriter pg_stat_checkpointer pg_stat_ssl \
+    processlist session threads global_status global_variables innodb_trx innodb_metrics innodb_lock* data_lock* \
+    metadata_locks replication_* statement_analysis events_statements_summary_by_digest \
+    dm_exec_requests dm_exec_sessions dm_tran_locks v_$session v_$lock";
 
-/// The planner's statistics hold samples of every column's values.
-const SAMPLES: &str = "most_common_vals most_common_elems histogram_bounds range_bounds_histogram stavalues* stxdmcv stxdexpr \
-    histogram min_value max_value sample lock_data range_high_key low_value high_value endpoint_*value* authentication_string";
+/// Columns of the server's own tables that hold samples of any column's values, or passwords.
+const SAMPLES: &str = "most_common_vals most_common_elems histogram_bounds range_bounds_histogram stavalues* stxdmcv \
+    stxdexpr histogram column_stats.m*_value sample query_sample_text lock_data range_high_key low_value high_value \
+    endpoint_*value* authentication_string global_priv.priv subconninfo umoptions";
 
 pub struct Rules {
     allow: BTreeSet<Path>,
@@ -46,6 +51,8 @@ pub struct Column {
     pub type_name: String,
     /// Text that holds the expression, if it is computed from other columns.
     pub generated: Option<String>,
+    #[serde(default)]
+    pub invisible: bool,
 }
 
 /// Whether a relation may be used.
@@ -71,7 +78,7 @@ impl Relation {
         Name::exactly(self.path.iter().nth_back(1).map_or("", String::as_str), self.name())
     }
 
-    fn family(&self) -> impl Iterator<Item = &Vec<String>> {
+    pub fn family(&self) -> impl Iterator<Item = &Vec<String>> {
         [&self.path].into_iter().chain(&self.ancestors).chain(&self.descendants)
     }
 }
@@ -132,17 +139,21 @@ impl Rules {
         }
     }
 
-    pub fn concealment(&self, relation: &Relation, column: &Column) -> Concealment {
-        let is_hidden = |other: &Column| self.by_name(relation, other) != Concealment::None;
-        let draws_on = |text: &str, other: &Column| text.to_lowercase().contains(&other.name.to_lowercase());
-        match (self.by_name(relation, column), &column.generated) {
-            (Concealment::None, Some(text))
-                if relation.columns.iter().any(|other| is_hidden(other) && draws_on(text, other)) =>
-            {
-                Concealment::Derived
+    /// For each of its columns. One that is computed from a masked one, at any remove, is masked too.
+    pub fn concealments(&self, relation: &Relation) -> Vec<Concealment> {
+        let columns = &relation.columns;
+        let mut all: Vec<_> = columns.iter().map(|column| self.by_name(relation, column)).collect();
+        let mut hidden: Vec<_> = (0..all.len()).filter(|i| all[*i] != Concealment::None).collect();
+        while let Some(name) = hidden.pop().map(|i| columns[i].name.to_lowercase()) {
+            for (i, column) in columns.iter().enumerate() {
+                let draws_on_it = column.generated.as_ref().is_some_and(|text| text.to_lowercase().contains(&name));
+                if draws_on_it && all[i] == Concealment::None {
+                    all[i] = Concealment::Derived;
+                    hidden.push(i);
+                }
             }
-            (concealment, _) => concealment,
         }
+        all
     }
 
     fn by_name(&self, relation: &Relation, column: &Column) -> Concealment {
@@ -158,7 +169,11 @@ impl Rules {
             }
         }
         within.dedup();
-        if relation.system && SAMPLES.split_whitespace().any(|sample| Path::part_matches(sample, &column.name)) {
+        let is_sample = |pattern: &str| {
+            let (table, name) = pattern.split_once('.').unwrap_or(("*", pattern));
+            relation.is_called(table) && Path::part_matches(name, &column.name)
+        };
+        if relation.system && SAMPLES.split_whitespace().any(is_sample) {
             Concealment::Derived
         } else if is_sensitive_name(&column.name)
             && !["boolean", "bool", "tinyint(1)", "bit"].contains(&column.type_name.as_str())

@@ -32,6 +32,8 @@ pub struct Column {
     pub taint: Taint,
     /// Known only for a table's own column.
     pub type_name: Option<String>,
+    /// `*` leaves it out.
+    pub invisible: bool,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -63,6 +65,11 @@ impl Shape {
 
     pub fn at(&self, position: usize) -> Taint {
         self.columns.get(position).map_or_else(|| self.rest.clone().flatten(), |column| column.taint.clone())
+    }
+
+    pub fn visible(mut self) -> Self {
+        self.columns.retain(|column| !column.invisible);
+        self
     }
 
     pub fn append(&mut self, more: Self) {

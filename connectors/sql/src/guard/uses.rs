@@ -94,7 +94,7 @@ impl<'a> Lineage<'a> {
             Some(_) => Column {
                 name: Some(name.clone()),
                 taint: derived(exact.iter().map(|c| &c.taint).chain([&doubt])),
-                type_name: None,
+                ..Column::default()
             },
             None => {
                 Column { taint: derived([&doubt, &self.unlisted(name, &shapes, table.is_some())]), ..Column::default() }
@@ -105,16 +105,15 @@ impl<'a> Lineage<'a> {
     /// A name that is no column's: a keyword, a typo, or one of the ways to say a column without naming it.
     fn unlisted(&self, name: &str, shapes: &[&Shape], qualified: bool) -> Taint {
         let columns = shapes.iter().flat_map(|shape| &shape.columns);
-        if SYSTEM_COLUMNS.contains(&name) {
+        let is_odd = |name: &str| !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+        if SYSTEM_COLUMNS.contains(&name) || name.starts_with("@@") && columns.clone().all(|c| c.name.is_some()) {
             None
         } else if is_sensitive_name(name) && !self.rules.might_mask(name) {
             Some(Hidden::credential(name))
         } else if ROW_IDS.contains(&name) {
             let keys = columns.filter(|column| column.type_name.as_ref().is_some_and(|name| name.contains("int")));
             derived(keys.map(|column| &column.taint))
-        } else if qualified
-            || columns.clone().any(|column| column.name.as_ref().is_some_and(|name| !name.is_ascii()))
-            || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+        } else if qualified || is_odd(name) || columns.clone().any(|column| column.name.as_deref().is_some_and(is_odd))
         {
             // PostgreSQL takes `t.f` for `f(t)`, and other engines make up names or fold accents.
             derived(columns.map(|column| &column.taint))

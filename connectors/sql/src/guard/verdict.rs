@@ -15,10 +15,14 @@ pub(super) fn conclude(
 ) -> Result<(), Fault> {
     statement.withhold(&found.constants, dialect);
     if let Some(name) = found.out_of_scope {
-        let why = format!(
-            "`{name}` does not exist, or is out of scope; sql_list_tables and sql_describe_table show what is here"
+        let why = match found.is_catalogue {
+            true => "is the server's own and tells of every table, so it is out of scope unless the operator allows it",
+            false => "does not exist, or is out of scope",
+        };
+        statement.reclassify(
+            Class::Forbidden,
+            format!("`{name}` {why}; sql_list_tables and sql_describe_table show what is here"),
         );
-        statement.reclassify(Class::Forbidden, why);
         return Ok(());
     } else if let Some(hidden) = found.stored.filter(|hidden| hidden.by_rule) {
         statement.reclassify(

@@ -40,7 +40,9 @@ impl Dialect {
     pub fn fold_column(self, name: &Ident) -> String {
         match self {
             Self::Postgres | Self::Sqlite => self.fold_table(name),
-            Self::MySql | Self::SqlServer | Self::Oracle => name.value.trim_end().to_lowercase(),
+            Self::MySql | Self::SqlServer | Self::Oracle => {
+                name.value.trim_matches(|c: char| c.is_whitespace() || c.is_control()).to_lowercase()
+            }
         }
     }
 
@@ -68,11 +70,25 @@ impl Dialect {
     pub fn spell(self, name: &str) -> String {
         let is_plain =
             name.starts_with(char::is_alphabetic) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        if is_plain && self.fold_table(&Ident::new(name)) == name { name.into() } else { self.quote(name) }
+    }
+
+    pub fn quote(self, name: &str) -> String {
         match self {
-            _ if is_plain && self.fold_table(&Ident::new(name)) == name => name.into(),
             Self::MySql => format!("`{}`", name.replace('`', "``")),
             Self::SqlServer => format!("[{}]", name.replace(']', "]]")),
             _ => format!("\"{}\"", name.replace('"', "\"\"")),
+        }
+    }
+
+    /// Text as a constant, whatever the session's settings. On PostgreSQL it holds no `;`, so a query with it still
+    /// plainly is one statement.
+    pub fn literal(self, text: &str) -> String {
+        match self {
+            Self::Postgres => format!("E'{}'", text.replace('\\', "\\\\").replace('\'', "''").replace(';', "\\073")),
+            Self::MySql => format!("_utf8mb4 X'{}'", data_encoding::HEXLOWER.encode(text.as_bytes())),
+            Self::SqlServer => format!("N'{}'", text.replace('\'', "''")),
+            Self::Sqlite | Self::Oracle => format!("'{}'", text.replace('\'', "''")),
         }
     }
 

@@ -4,6 +4,7 @@
 //! what could be one is judged on its syntax tree.
 
 mod dialect;
+pub mod form;
 mod hazards;
 mod lexer;
 mod opening;
@@ -167,6 +168,21 @@ impl Statement {
         }
         self.text = text + &self.text[from..];
         Ok(())
+    }
+
+    /// Whether it starts with these words.
+    pub fn opens_with(&self, phrase: &str) -> bool {
+        let mut words = self.text.split_whitespace();
+        phrase.split(' ').all(|wanted| words.next().is_some_and(|word| word.eq_ignore_ascii_case(wanted)))
+    }
+
+    /// The list of tables in a DROP TABLE, TRUNCATE or ALTER TABLE.
+    pub fn tables_named(&self, dialect: Dialect) -> Vec<Name> {
+        Lexed::new(&self.text, dialect).map(|lexed| form::tables_named(&lexed)).unwrap_or_default()
+    }
+
+    pub fn says(&self, word: &str, dialect: Dialect) -> bool {
+        Lexed::new(&self.text, dialect).is_ok_and(|lexed| lexed.has_phrase(&lexed.tokens, word))
     }
 
     pub fn leaves_no_state(&self) -> bool {

@@ -38,7 +38,8 @@ pub(super) fn classify(lexed: &Lexed, tokens: &[Token]) -> Result<Statement, Fau
         may_move_data: has(usize::MAX, &["AS", "SELECT", "RENAME", "INHERIT", "ATTACH", "DETACH", "VIRTUAL", "CHANGE"])
             || has(usize::MAX, &["SYNONYM", "EXCHANGE", "SWITCH", "TRANSFER", "UNION"])
             || tokens.iter().filter(|token| lexed.is(token, "TABLE")).count() > 1
-            || has(1, &["ALTER"]) && has(usize::MAX, &["USING", "SCHEMA"]),
+            || has(1, &["ALTER"])
+                && (has(usize::MAX, &["SCHEMA"]) || has(usize::MAX, &["USING"]) && has(usize::MAX, &["TYPE"])),
         rollback: if must_run_alone(lexed, tokens) { Rollback::Alone } else { Rollback::Whole },
         ..Statement::of(class, format!("{word} {why}"))
     };
@@ -51,7 +52,8 @@ pub(super) fn classify(lexed: &Lexed, tokens: &[Token]) -> Result<Statement, Fau
         }
         ("EXPLAIN", Postgres | Sqlite | MySql) | ("DESCRIBE" | "DESC", MySql) => explain(lexed, &tokens[1..])?,
         ("ANALYZE", MySql) if !has(3, &["TABLE", "TABLES"]) => explain(lexed, tokens)?,
-        ("PRAGMA", Sqlite) => Statement { sweeps: true, ..pragma::classify(lexed, &tokens[1..]) },
+        ("PRAGMA", Sqlite) => pragma::classify(lexed, &tokens[1..]),
+        ("CHECKSUM", MySql) => by_words(Class::Unverified, "reads whole tables"),
 
         ("CALL", Postgres | MySql | Oracle)
             if let call @ Statement { calls: Some(_), .. } = tree::classify(lexed, tokens)? =>
@@ -148,6 +150,9 @@ fn explain(lexed: &Lexed, tokens: &[Token]) -> Result<Statement, Fault> {
     if first.is_some_and(|first| lexed.is_any(first, &["EXPLAIN", "DESCRIBE", "DESC", "ANALYZE"])) {
         return Err(Fault::Invalid("EXPLAIN cannot explain an EXPLAIN".into()));
     } else if lexed.dialect == MySql && first.is_some_and(|first| lexed.is(first, "FOR")) {
+        if inner.len() != 3 || !lexed.is(&inner[1], "CONNECTION") {
+            return Err(Fault::Invalid("only FOR CONNECTION can follow EXPLAIN; put the schema in each name".into()));
+        }
         let opaque = Some("it shows another session's plan".into());
         return Ok(Statement { opaque, ..show::describing(lexed, &[]) });
     }

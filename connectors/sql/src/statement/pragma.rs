@@ -1,7 +1,7 @@
 //! SQLite's pragmas. Many act as they are prepared, so only those known to read are let through.
 
-use super::Statement;
 use super::lexer::{Lexed, Token};
+use super::{Statement, show};
 use gaterook_api::Class;
 
 pub const LOADS_CODE: [&str; 2] = ["load_extension", "fts3_tokenizer"];
@@ -23,14 +23,19 @@ pub fn is_reading_pragma(name: &str, has_value: bool) -> bool {
 
 /// `tokens` follow the word PRAGMA.
 pub(super) fn classify(lexed: &Lexed, tokens: &[Token]) -> Statement {
+    let has_schema = tokens.get(1).is_some_and(|dot| lexed.is(dot, "."));
     let tokens = match tokens {
         [_schema, dot, rest @ ..] if lexed.is(dot, ".") => rest,
         _ => tokens,
     };
     match tokens {
-        [name, value @ ..] if is_reading_pragma(lexed.text_of(name), !value.is_empty()) => {
-            Statement::of(Class::Read, "this pragma only reads")
+        [name, value @ ..] if lexed.is_any(name, &["table_info", "table_xinfo", "index_list"]) && !has_schema => {
+            show::describing(lexed, value)
         }
+        [name, value @ ..] if is_reading_pragma(lexed.text_of(name), !value.is_empty()) => Statement {
+            sweeps: is_reading_pragma(lexed.text_of(name), true),
+            ..Statement::of(Class::Read, "this pragma only reads")
+        },
         _ => Statement::of(Class::Forbidden, "this pragma can change the file's or the connection's settings"),
     }
 }

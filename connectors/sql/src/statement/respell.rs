@@ -4,20 +4,23 @@
 use super::Dialect;
 use sqlparser::tokenizer::{Token, TokenWithSpan, Whitespace};
 
-/// Each form, and what the parser is given in its place. `_` is any one token.
+/// Each form, and what the parser is given in its place. `_` is the name of a character set.
 const POSTGRES: &[(&str, &str)] = &[
     ("FOR NO KEY UPDATE", "FOR UPDATE"),
     ("FOR KEY SHARE", "FOR SHARE"),
     ("BETWEEN SYMMETRIC", "BETWEEN"),
     ("GROUP BY DISTINCT", "GROUP BY"),
+    ("COLLATION FOR (", "pg_collation_for ("),
+    ("VARIADIC", ""),
+];
+const POSTGRES_AND_SQLITE: &[(&str, &str)] = &[
     ("EXCLUDE CURRENT ROW )", ")"),
     ("EXCLUDE GROUP )", ")"),
     ("EXCLUDE TIES )", ")"),
     ("EXCLUDE NO OTHERS )", ")"),
-    ("COLLATION FOR (", "pg_collation_for ("),
-    ("VARIADIC", ""),
     ("ISNULL", "IS NULL"),
 ];
+const SQLITE: &[(&str, &str)] = &[("AS MATERIALIZED (", "AS ("), ("AS NOT MATERIALIZED (", "AS (")];
 const MYSQL: &[(&str, &str)] = &[
     ("LOCK IN SHARE MODE", "FOR SHARE"),
     ("SOUNDS LIKE", "LIKE"),
@@ -38,20 +41,31 @@ const MYSQL: &[(&str, &str)] = &[
     ("HOUR_MINUTE", "HOUR"),
     ("HOUR_SECOND", "HOUR"),
     ("MINUTE_SECOND", "MINUTE"),
+    ("DAY_MICROSECOND", "DAY"),
+    ("HOUR_MICROSECOND", "HOUR"),
+    ("MINUTE_MICROSECOND", "MINUTE"),
+    ("SECOND_MICROSECOND", "SECOND"),
+    ("UPDATE LOW_PRIORITY", "UPDATE"),
+    ("UPDATE IGNORE", "UPDATE"),
+    ("DELETE LOW_PRIORITY", "DELETE"),
+    ("DELETE IGNORE", "DELETE"),
 ];
+/// How their names start. No keyword that can follow an alias does.
+const CHARACTER_SETS: &str = "utf latin ascii binary ucs2 cp gb euc big5 sjis ujis koi8 greek hebrew mac tis620";
 const ORACLE: &[(&str, &str)] =
     &[("SELECT UNIQUE", "SELECT DISTINCT"), ("AS OF TIMESTAMP (", "WITH ("), ("AS OF SCN (", "WITH (")];
 
 /// None if a name's escapes cannot be decoded.
 pub fn for_the_parser(mut tokens: Vec<TokenWithSpan>, dialect: Dialect) -> Option<Vec<TokenWithSpan>> {
-    let forms = match dialect {
+    let forms: &[&[_]] = match dialect {
         Dialect::Postgres => {
             tokens = postgres(tokens)?;
-            POSTGRES
+            &[POSTGRES, POSTGRES_AND_SQLITE]
         }
-        Dialect::MySql => MYSQL,
-        Dialect::Oracle => ORACLE,
-        Dialect::Sqlite | Dialect::SqlServer => return Some(tokens),
+        Dialect::Sqlite => &[SQLITE, POSTGRES_AND_SQLITE],
+        Dialect::MySql => &[MYSQL],
+        Dialect::Oracle => &[ORACLE],
+        Dialect::SqlServer => return Some(tokens),
     };
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
     let (mut out, mut rest) = (Vec::<TokenWithSpan>::with_capacity(tokens.len()), tokens.as_slice());
@@ -60,7 +74,7 @@ pub fn for_the_parser(mut tokens: Vec<TokenWithSpan>, dialect: Dialect) -> Optio
         let fits = |(form, _): &&(&str, &str)| {
             form.split(' ').enumerate().all(|(i, word)| rest.get(i).is_some_and(|token| spells(token, word)))
         };
-        let Some((form, instead)) = forms.iter().find(fits).filter(|_| !is_qualified) else {
+        let Some((form, instead)) = forms.iter().copied().flatten().find(fits).filter(|_| !is_qualified) else {
             out.push(match &first.token {
                 // With ANSI_QUOTES, MySQL takes this for a name.
                 Token::DoubleQuotedString(name)
@@ -85,6 +99,9 @@ pub fn for_the_parser(mut tokens: Vec<TokenWithSpan>, dialect: Dialect) -> Optio
         }));
     }
 
+    if dialect == Dialect::MySql && out.first().is_some_and(|first| is(first, "UPDATE")) {
+        out = with_joins_for_commas(out);
+    }
     // It knows this shorthand only as a subquery.
     if out.first().is_some_and(|first| is(first, "TABLE")) {
         out.insert(0, TokenWithSpan::wrap(Token::LParen));
@@ -93,9 +110,26 @@ pub fn for_the_parser(mut tokens: Vec<TokenWithSpan>, dialect: Dialect) -> Optio
     Some(out)
 }
 
+/// MySQL's `UPDATE a, b SET`.
+fn with_joins_for_commas(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
+    let (mut depth, mut is_past) = (0_usize, false);
+    let each = |token: TokenWithSpan| {
+        depth = (depth + usize::from(spells(&token, "("))).saturating_sub(spells(&token, ")").into());
+        is_past |= depth == 0 && is(&token, "SET");
+        match token.token {
+            Token::Comma if depth == 0 && !is_past => TokenWithSpan::wrap(Token::make_keyword("JOIN")),
+            _ => token,
+        }
+    };
+    tokens.into_iter().map(each).collect()
+}
+
 fn spells(token: &TokenWithSpan, word: &str) -> bool {
     match word {
-        "_" => true,
+        "_" => {
+            let name = token.token.to_string().to_lowercase();
+            CHARACTER_SETS.split(' ').any(|start| name.trim_start_matches(['`', '\'']).starts_with(start))
+        }
         "(" => token.token == Token::LParen,
         ")" => token.token == Token::RParen,
         "." => token.token == Token::Period,

@@ -6,7 +6,11 @@ use gaterook_api::Class;
 use gaterook_core::Fault;
 
 /// These tell of the server, or of a table that they name.
-const CONTAINED: [&str; 17] = [
+const CONTAINED: [&str; 21] = [
+    "CHARSET",
+    "PRIVILEGES",
+    "MASTER",
+    "STORAGE",
     "PROCESSLIST",
     "STATUS",
     "VARIABLES",
@@ -54,6 +58,9 @@ pub(super) fn classify(lexed: &Lexed, tokens: &[Token]) -> Result<Statement, Fau
             Class::Forbidden,
             "it tells of a connection's earlier statements, and calls share connections",
         ));
+    }
+    if lexed.has_phrase(what, "CREATE USER") || lexed.has_phrase(what, "CREATE SERVER") {
+        return Ok(Statement::of(Class::Forbidden, "it shows a password or its hash"));
     }
     let names_a_table = is(&["COLUMNS", "FIELDS", "INDEX", "INDEXES", "KEYS", "CREATE"]);
     let mut statement = describing(lexed, if names_a_table { what } else { &[] });

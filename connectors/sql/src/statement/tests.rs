@@ -1,5 +1,7 @@
 use super::*;
 use Class::{Forbidden, Read, Schema, Unverified, Write};
+use proptest::sample::select;
+use proptest::test_runner::{Config, RngSeed};
 
 fn postgres(sql: &str) -> Result<Statement, Fault> {
     first(sql, Dialect::Postgres)
@@ -94,5 +96,36 @@ fn a_word_that_the_parser_could_take_for_a_name_hides_nothing() {
     for modifier in ["DISTINCTROW", "SQL_BUFFER_RESULT", "SOME_FUTURE_WORD"] {
         let statement = first(&format!("SELECT {modifier} * FROM payroll"), Dialect::MySql).unwrap();
         assert!(statement.names.iter().any(|name| name.name == "payroll"), "{modifier}");
+    }
+}
+
+#[test]
+fn a_views_closing_option_is_passed_over() {
+    for ending in ["WITH CHECK OPTION", "WITH LOCAL CHECK OPTION", "WITH READ ONLY"] {
+        assert!(parse_definition(&format!("CREATE VIEW v AS SELECT a FROM t {ending}"), Dialect::Oracle).is_some());
+    }
+}
+
+const PIECES: &str = "SELECT UPDATE INSERT DELETE CREATE EXPLAIN SHOW PRAGMA WITH FROM INTO VALUES SET AS ON TABLE FOR \
+    CONFLICT RETURNING t é 1 ( ) [ ] ` ' \" '' `` . , ; = * $ @ U&\"a\" u&'' q'[]' \\";
+
+proptest::proptest! {
+    #![proptest_config(Config { cases: 3000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn no_run_of_words_and_marks_panics(
+        opening in select(&["SELECT", "UPDATE", "INSERT INTO", "DELETE FROM", "CREATE", "EXPLAIN", "SHOW", "DROP TABLE"][..]),
+        pieces in proptest::collection::vec(select(PIECES.split(' ').collect::<Vec<_>>()), 0..8),
+    ) {
+        for dialect in [Dialect::Postgres, Dialect::Sqlite, Dialect::MySql, Dialect::SqlServer, Dialect::Oracle] {
+            let sql = format!("{opening} {}", pieces.join(" "));
+            names_in(&sql, dialect);
+            for statement in split(&sql, dialect).into_iter().flatten() {
+                statement.tables_named(dialect);
+                form::Form::of(&statement, dialect);
+                let may_read = ["SELECT", "EXPLAIN", "SHOW"].contains(&opening) || pieces.contains(&";");
+                proptest::prop_assert!(statement.class != Read || may_read);
+            }
+        }
     }
 }

@@ -132,11 +132,21 @@ impl Name {
 
 /// A view's query, from the query itself or from the CREATE VIEW that holds it.
 pub fn parse_definition(text: &str, dialect: Dialect) -> Option<ast::Statement> {
-    let lexed = Lexed::new(text, dialect).ok()?;
+    let mut lexed = Lexed::new(text, dialect).ok()?;
     let start = match lexed.is(lexed.tokens.first()?, "CREATE") {
         true => lexed.tokens.iter().position(|token| lexed.is(token, "AS"))? + 1,
         false => 0,
     };
+    let is_ending = |at: &usize| {
+        lexed.is(&lexed.tokens[*at], "WITH")
+            && lexed.tokens.last().is_some_and(|last| lexed.is_any(last, &["OPTION", "ONLY"]))
+    };
+    // WITH CHECK OPTION, or WITH READ ONLY.
+    let end = (lexed.tokens.len().saturating_sub(4).max(start)..lexed.tokens.len()).find(is_ending);
+    if let Some(end) = end {
+        lexed.text.truncate(lexed.tokens[end].range.start);
+        lexed.tokens.truncate(end);
+    }
     parse(&lexed, &lexed.tokens[start..]).ok().filter(|tree| matches!(tree, ast::Statement::Query(_)))
 }
 
@@ -158,24 +168,26 @@ pub fn words(text: &str, dialect: Dialect) -> BTreeSet<Name> {
     Lexed::new(text, dialect).map(|lexed| words_of(&lexed, &lexed.tokens)).unwrap_or_default()
 }
 
+/// The name that a token would be, if it were one.
+pub(super) fn ident(lexed: &Lexed, token: &Token) -> Option<Ident> {
+    let text = lexed.text_of(token);
+    Some(match text.chars().next()? {
+        'u' | 'U' if token.quoted && text.len() > 3 => {
+            Ident::with_quote('"', respell::unescape(&text[3..text.len() - 1].replace("\"\"", "\""))?)
+        }
+        '[' if token.quoted => Ident::with_quote('[', text[1..text.len() - 1].replace("]]", "]")),
+        quote @ ('"' | '`' | '\'') if token.quoted && text.len() < 260 => {
+            Ident::with_quote(quote, text[1..text.len() - 1].replace(&format!("{quote}{quote}"), &quote.to_string()))
+        }
+        first if !token.quoted && (first.is_alphanumeric() || "_$#".contains(first) || !first.is_ascii()) => {
+            Ident::new(text)
+        }
+        _ => return None,
+    })
+}
+
 pub(super) fn words_of(lexed: &Lexed, tokens: &[Token]) -> BTreeSet<Name> {
-    let word = |token: &Token| {
-        let text = lexed.text_of(token);
-        let ident = match text.chars().next()? {
-            'u' | 'U' if token.quoted && text.len() > 3 => {
-                Ident::with_quote('"', respell::unescape(&text[3..text.len() - 1].replace("\"\"", "\""))?)
-            }
-            quote @ ('"' | '`' | '\'' | '[') if text.len() < 260 => Ident::with_quote(
-                quote,
-                text[1..text.len() - 1].replace(&format!("{quote}{quote}"), &quote.to_string()),
-            ),
-            first if !token.quoted && (first.is_alphanumeric() || "_$#".contains(first) || !first.is_ascii()) => {
-                Ident::new(text)
-            }
-            _ => return None,
-        };
-        Some(lexed.dialect.fold_table(&ident))
-    };
+    let word = |token: &Token| ident(lexed, token).map(|name| lexed.dialect.fold_table(&name));
     let name = |(i, token): (usize, _)| {
         let schema =
             i.checked_sub(2).filter(|_| lexed.is(&tokens[i - 1], ".")).and_then(|before| word(&tokens[before]));

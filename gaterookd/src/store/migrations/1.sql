@@ -25,6 +25,16 @@ CREATE TABLE requests (
 CREATE INDEX requests_by_state ON requests (state, expires_at);
 CREATE INDEX requests_by_join_key ON requests (join_key);
 
+-- What a change kept so that it can be undone. Its request and its image are sealed.
+CREATE TABLE images (
+  id TEXT PRIMARY KEY,
+  state TEXT NOT NULL,
+  keep_until INTEGER NOT NULL,
+  request BLOB NOT NULL
+) STRICT;
+-- Apart, so that a change of state does not write the image again.
+CREATE TABLE image_bytes (id TEXT PRIMARY KEY, sealed BLOB NOT NULL) STRICT;
+
 -- AUTOINCREMENT remembers the highest number ever written, which tells a cut tail from an older file.
 -- The MAC covers every other column.
 CREATE TABLE audit (

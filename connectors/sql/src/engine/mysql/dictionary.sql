@@ -84,3 +84,29 @@ SELECT routine_schema, routine_name, CONCAT(routine_type, ' SQL SECURITY ', secu
 FROM information_schema.routines
 WHERE routine_schema = COALESCE($1, DATABASE()) AND routine_name = $2 AND routine_schema <> 'sys'
 ORDER BY routine_type
+
+-- name: layout
+SELECT column_name, column_type, is_nullable = 'YES', COALESCE(generation_expression, '') <> '',
+       COALESCE(column_default, 'NULL') <> 'NULL', extra LIKE '%auto_increment%', extra LIKE '%on update%'
+FROM information_schema.columns WHERE table_schema = $1 AND table_name = $2
+ORDER BY extra LIKE '%INVISIBLE%', ordinal_position
+
+-- name: keys
+SELECT index_name, non_unique = 0, IF(sub_part IS NULL, column_name, NULL)
+FROM information_schema.statistics WHERE table_schema = $1 AND table_name = $2
+ORDER BY index_name <> 'PRIMARY', index_name, seq_in_index
+
+-- name: trigger_events
+SELECT trigger_name, LOWER(event_manipulation)
+FROM information_schema.triggers WHERE event_object_schema = $1 AND event_object_table = $2
+
+-- name: referring
+SELECT table_schema, table_name, constraint_name, column_name, referenced_column_name
+FROM information_schema.key_column_usage
+WHERE referenced_table_schema = $1 AND referenced_table_name = $2
+  AND CAST(referenced_table_name AS BINARY) = CAST(IF(@@lower_case_table_names, referenced_table_name, $2) AS BINARY)
+ORDER BY table_schema, table_name, constraint_name, ordinal_position
+
+-- name: actions
+SELECT constraint_name, delete_rule, update_rule
+FROM information_schema.referential_constraints WHERE constraint_schema = $1 AND table_name = $2

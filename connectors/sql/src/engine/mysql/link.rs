@@ -100,7 +100,7 @@ impl Link {
         let mut rows = Rows::new();
         let each = |part: Part<'_>| {
             if let Part::Row(_, cells) = part {
-                rows.push(cells.iter().map(|cell| cell.map(|bytes| String::from_utf8_lossy(bytes).into())).collect());
+                rows.push(texts(&cells));
             }
             ControlFlow::Continue(())
         };
@@ -145,6 +145,11 @@ impl Link {
         }
     }
 
+    /// What the server said in words of the last statement that had no rows.
+    pub fn remark(&self) -> String {
+        String::from_utf8_lossy(&self.seen.lock().remark).into()
+    }
+
     pub fn is_closed(&self) -> bool {
         self.seen.lock().closed
     }
@@ -152,6 +157,10 @@ impl Link {
     pub async fn close(self) {
         let _ = sqlx::Connection::close(self.connection).await;
     }
+}
+
+pub fn texts(cells: &[Option<&[u8]>]) -> Vec<Option<String>> {
+    cells.iter().map(|cell| cell.map(|bytes| String::from_utf8_lossy(bytes).into())).collect()
 }
 
 fn cells(row: &MySqlRow) -> Result<Vec<Option<&[u8]>>, Fault> {

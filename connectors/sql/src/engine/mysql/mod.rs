@@ -2,14 +2,14 @@
 //! never used again.
 
 mod columns;
+mod layout;
 mod link;
 mod relay;
 
 use super::dictionary::{self, Dictionary, Rows};
-use super::{DRAIN_BYTES, Engine, LOCK_WAIT, Login, Question, Session, unexpected};
+use super::{DRAIN_BYTES, Engine, Fetched, LOCK_WAIT, Login, Question, Session, Written, unexpected};
 use crate::statement::{Dialect, Rollback, Statement};
 use async_trait::async_trait;
-use data_encoding::HEXLOWER;
 use gaterook_api::{Checkup, Class};
 use gaterook_config::Invalid;
 use gaterook_core::{Budget, Fault, Step, Table};
@@ -24,7 +24,7 @@ const WHICH_SERVER: &str = "CONCAT(@@hostname, ':', @@port)";
 
 pub struct MySql(Arc<Login>);
 
-struct Thread {
+pub struct Thread {
     login: Arc<Login>,
     link: Link,
     id: String,
@@ -36,6 +36,8 @@ struct Thread {
     /// The most rows and time for a statement, as last set.
     limits: Option<(Option<usize>, Duration)>,
     is_spent: bool,
+    counters: [u64; 2],
+    rows_altered: Option<u64>,
 }
 
 impl MySql {
@@ -73,6 +75,8 @@ impl Engine for MySql {
                 is_enforced,
                 limits: None,
                 is_spent: false,
+                counters: [0; 2],
+                rows_altered: None,
             })
         };
         Ok(Box::new(self.0.attempt(open).await?))
@@ -95,7 +99,7 @@ impl Thread {
     }
 
     /// The lexer follows the default SQL mode. Where this server's would read the text otherwise, it is refused.
-    fn text_of(&self, statement: &Statement, budget: &Budget) -> Result<String, Fault> {
+    fn check_quoting(&self, statement: &Statement) -> Result<(), Fault> {
         for (mode, escapes) in [("NO_BACKSLASH_ESCAPES", &["\\'", "\\\""][..]), ("ANSI_QUOTES", &["\\\""])] {
             if self.sql_mode.contains(mode) && escapes.iter().any(|escape| statement.text.contains(escape)) {
                 return Err(Fault::Invalid(format!(
@@ -103,7 +107,11 @@ impl Thread {
                 )));
             }
         }
-        Ok(format!("/* gaterook {} */ {}", budget.id, statement.text))
+        Ok(())
+    }
+
+    fn text_of(&self, statement: &Statement, budget: &Budget) -> Result<String, Fault> {
+        self.check_quoting(statement).map(|()| format!("/* gaterook {} */ {}", budget.id, statement.text))
     }
 
     /// A prepared statement's rows would come in binary, unless it is prepared in SQL.
@@ -112,6 +120,34 @@ impl Thread {
         self.link.bind(format!("SET @gaterook = ?, {} = ?", names.join(" = ?, ")), &[&[text], values].concat()).await?;
         self.link.rows("PREPARE gaterook FROM @gaterook").await?;
         Ok(format!("EXECUTE gaterook USING {}", names.join(", ")))
+    }
+
+    async fn answer(&mut self, question: &Question<'_>) -> Result<Vec<Value>, Fault> {
+        let (Question::Layouts(names) | Question::References(names)) = question else {
+            return dictionary::answer(self, question).await;
+        };
+        let mut answers = Vec::new();
+        for name in *names {
+            answers.push(match question {
+                Question::Layouts(_) => layout::layout(self, name).await?,
+                _ => layout::references(self, name).await?,
+            });
+        }
+        Ok(answers)
+    }
+
+    /// How many rows it has written, and how many temporary tables it has made.
+    async fn counters(&mut self) -> Result<[u64; 2], Fault> {
+        const QUERY: &str = "SHOW SESSION STATUS WHERE Variable_name IN \
+                             ('Handler_write', 'Handler_update', 'Handler_delete', 'Created_tmp_tables')";
+        let rows = self.link.rows(QUERY).await?;
+        let sum = |start: &str| {
+            let named = rows
+                .iter()
+                .filter(|row| row.first().and_then(Option::as_ref).is_some_and(|name| name.starts_with(start)));
+            named.filter_map(|row| row.get(1)?.as_ref()?.parse::<u64>().ok()).sum()
+        };
+        Ok([sum("Handler"), sum("Created")])
     }
 
     async fn end_read(&mut self) -> Result<(), Fault> {
@@ -126,11 +162,6 @@ impl Thread {
 impl Dictionary for Thread {
     const DIALECT: Dialect = Dialect::MySql;
     const QUERIES: &str = include_str!("dictionary.sql");
-
-    /// The same in every SQL mode.
-    fn literal(text: &str) -> String {
-        format!("_utf8mb4 X'{}'", HEXLOWER.encode(text.as_bytes()))
-    }
 
     async fn rows(&mut self, query: String) -> Result<Rows, Fault> {
         self.link.rows(query).await
@@ -194,14 +225,15 @@ impl Session for Thread {
 
     async fn ask(&mut self, question: &Question<'_>) -> Result<Vec<Value>, Fault> {
         self.limit(None, Duration::ZERO).await?;
-        let answers = dictionary::answer(self, question).await;
+        let answers = self.answer(question).await;
         self.end_read().await.and(answers)
     }
 
     async fn read(&mut self, statement: &Statement, mut table: Table, budget: &Budget) -> Result<Table, Fault> {
         let mut text = self.text_of(statement, budget)?;
         self.is_spent = !statement.leaves_no_state() || !statement.values.is_empty();
-        self.limit(Some(table.rows_to_fetch()), budget.limits.timeout.get()).await?;
+        // A plan would show the limit, and be made to suit it.
+        self.limit((!statement.explains).then(|| table.rows_to_fetch()), budget.limits.timeout.get()).await?;
         // MariaDB lets a statement lift the read-only mode for itself. In an XA transaction it still cannot commit.
         if self.is_enforced && !statement.leaves_no_state() {
             self.link.rows(format!("XA START 'gaterook {}'", budget.id)).await?;
@@ -214,7 +246,12 @@ impl Session for Thread {
             unwanted += keep(&mut table, &part);
             if unwanted > DRAIN_BYTES { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         };
-        let read = self.link.run(text, statement.discreet, each).await;
+        let read = self.link.run(text, statement.discreet, each).await.map_err(|fault| match fault {
+            Fault::Rejected(why) if statement.explains && why.ends_with("(error 1792)") => Fault::Rejected(
+                "the server will not plan a change in a read-only session; EXPLAIN a SELECT with the same WHERE".into(),
+            ),
+            fault => fault,
+        });
         read.and(self.end_read().await).map(|()| table)
     }
 
@@ -261,7 +298,50 @@ impl Session for Thread {
             ControlFlow::Continue(())
         };
         self.link.run(text, statement.discreet, each).await?;
+        // As in "Rows matched: 2  Changed: 1  Warnings: 0", in the server's own language.
+        self.rows_altered =
+            self.link.remark().split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse().ok()).nth(1);
         Ok(steps)
+    }
+
+    /// Reading the counters moves them, so they are read twice to learn by how much. MySQL also counts the rows of a
+    /// statement's temporary tables, and so says nothing of use about one that has any.
+    async fn written(&mut self, _: bool) -> Result<Vec<Written>, Fault> {
+        let (now, again) = (self.counters().await?, self.counters().await?);
+        let earlier = std::mem::replace(&mut self.counters, again);
+        let [rows, temporary] =
+            [0, 1].map(|i| now[i].saturating_sub(earlier[i]).saturating_sub(again[i].saturating_sub(now[i])));
+        let is_exact = temporary == 0 || self.version.contains("MariaDB");
+        Ok(Vec::from_iter(is_exact.then(|| Written { rows, ..Written::default() })))
+    }
+
+    async fn begin_preview(&mut self, budget: &Budget) -> Result<(), Fault> {
+        self.is_spent = true;
+        self.limit(None, budget.remaining()).await?;
+        self.link.rows("START TRANSACTION").await.map(drop)
+    }
+
+    async fn fetch(&mut self, statement: &Statement, mut into: Fetched) -> Result<Fetched, Fault> {
+        self.check_quoting(statement)?;
+        let each = |part: Part<'_>| {
+            if let Part::Row(_, cells) = part {
+                into.add(link::texts(&cells));
+            }
+            ControlFlow::Continue(())
+        };
+        self.link.run(statement.text.clone(), statement.discreet, each).await.map(|()| into)
+    }
+
+    async fn mark(&mut self) -> Result<(), Fault> {
+        self.link.rows("SAVEPOINT gaterook").await.map(drop)
+    }
+
+    async fn rewind(&mut self) -> Result<(), Fault> {
+        self.link.rows("ROLLBACK TO SAVEPOINT gaterook").await.map(drop)
+    }
+
+    fn rows_altered(&self) -> Option<u64> {
+        self.rows_altered
     }
 
     async fn commit(&mut self) -> Result<(), Fault> {

@@ -33,6 +33,7 @@ pub struct Seen {
     /// The columns of each result of the latest query. One that has no rows has none.
     pub results: VecDeque<Vec<Column>>,
     awaited: Awaited,
+    pub remark: Vec<u8>,
     pub row_too_large: bool,
     pub closed: bool,
 }
@@ -58,6 +59,9 @@ impl Seen {
             (Awaited::Nothing, _) | (_, ERROR) => Awaited::Nothing,
             (Awaited::Result, first) => {
                 self.results.push_back(Vec::new());
+                // It follows two counts, the status, the number of warnings and its own length.
+                let remark = length_encoded(&packet[1..]).and_then(|(_, rest)| length_encoded(rest)?.1.get(5..));
+                self.remark = remark.filter(|_| first == OK).unwrap_or_default().into();
                 if first == OK { after_result(packet)? } else { Awaited::Columns(length_encoded(packet)?.0) }
             }
             (Awaited::Columns(left), _) => {

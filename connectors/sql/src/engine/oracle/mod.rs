@@ -128,10 +128,6 @@ impl Dictionary for Sid {
     const DIALECT: Dialect = Dialect::Oracle;
     const QUERIES: &str = include_str!("dictionary.sql");
 
-    fn literal(text: &str) -> String {
-        format!("'{}'", text.replace('\'', "''"))
-    }
-
     async fn rows(&mut self, query: String) -> Result<Rows, Fault> {
         let texts = |row: Result<_, Error>| {
             Ok(values::of(row.map_err(|error| fault(&error, false))?)?

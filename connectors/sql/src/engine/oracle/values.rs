@@ -47,8 +47,8 @@ fn value(row: &mut Row, i: usize, room: &mut usize) -> Result<Owned, Fault> {
         "BOOLEAN" => row.take::<Option<bool>>(i).map(|truth| truth.map(Owned::Bool)),
         "BINARY_FLOAT" => row.take::<Option<f32>>(i).map(|real| text(real.map(|real| format!("{real:?}")))),
         "BINARY_DOUBLE" => row.take::<Option<f64>>(i).map(|real| text(real.map(|real| format!("{real:?}")))),
-        "INTERVAL_DS" => row.take::<Option<OracleIntervalDS>>(i).map(|span| text(span.map(|span| span.to_string()))),
-        "INTERVAL_YM" => row.take::<Option<OracleIntervalYM>>(i).map(|span| text(span.map(|span| span.to_string()))),
+        "INTERVAL_DS" => row.take::<Option<OracleIntervalDS>>(i).map(|span| text(span.map(interval))),
+        "INTERVAL_YM" => row.take::<Option<OracleIntervalYM>>(i).map(|span| text(span.map(interval))),
         "RAW" | "LONG_RAW" => row.take::<Option<Vec<u8>>>(i).map(|bytes| bytes.map(Owned::Bytes)),
         "JSON" => row.take::<Option<JsonValue>>(i).map(|value| text(value.as_ref().map(json))),
         lob @ ("CLOB" | "NCLOB" | "BLOB") => {
@@ -96,6 +96,16 @@ fn moment(at: &OracleTimestamp) -> String {
     )
 }
 
+/// The driver gives each part of a negative interval its own sign, the fraction too.
+fn interval(span: impl ToString) -> String {
+    let text = span.to_string();
+    let sign = if text.contains('-') { "-" } else { "" };
+    match text.replace('-', "").split_once('.') {
+        Some((whole, fraction)) => format!("{sign}{whole}.{fraction:0>10}"),
+        None => format!("{sign}{}", text.replace('-', "")),
+    }
+}
+
 fn json(value: &JsonValue) -> String {
     let string = |text: &str| serde_json::Value::from(text).to_string();
     match value {
@@ -106,8 +116,8 @@ fn json(value: &JsonValue) -> String {
         JsonValue::BinaryDouble(real) => format!("{real:?}"),
         JsonValue::String(text) => string(text),
         JsonValue::Timestamp(at) => string(&moment(at)),
-        JsonValue::IntervalDS(span) => string(&span.to_string()),
-        JsonValue::IntervalYM(span) => string(&span.to_string()),
+        JsonValue::IntervalDS(span) => string(&interval(span)),
+        JsonValue::IntervalYM(span) => string(&interval(span)),
         JsonValue::Raw(bytes) | JsonValue::JsonId(bytes) => string(&data_encoding::HEXUPPER.encode(bytes)),
         JsonValue::Vector(vector) => string(&format!("{vector:?}")),
         JsonValue::JsonArray(items) => format!("[{}]", items.iter().map(json).collect::<Vec<_>>().join(",")),
@@ -131,6 +141,8 @@ mod tests {
             moment(&OracleTimestamp::new_utc_timestamp(2025, 3, 9, 2, 30, 0, 1000)),
             "2025-03-09 02:30:00.000001 +00:00"
         );
+        assert_eq!(interval(OracleIntervalDS::new(0, 0, 0, -1, -5_000_000)), "-P0DT0H0M1.005000000S");
+        assert_eq!(interval(OracleIntervalYM::new(-1, -2)), "-P1Y2M");
         let large = JsonValue::Number("12345678901234567890.5".parse().unwrap());
         assert_eq!(json(&JsonValue::JsonObject([("a\"".into(), large)].into())), r#"{"a\"":12345678901234567890.5}"#);
     }

@@ -5,18 +5,21 @@ mod link;
 mod relay;
 mod startup;
 
-use super::{DRAIN_BYTES, Engine, LOCK_WAIT, Login, Question, Session, unexpected};
+use super::{DRAIN_BYTES, Engine, Fetched, LOCK_WAIT, Login, Question, Session, Written, unexpected};
 use crate::statement::{Dialect, Rollback, Statement};
 use async_trait::async_trait;
 use gaterook_api::Checkup;
 use gaterook_config::Invalid;
-use gaterook_core::{Budget, Cell, Fault, Step, Table};
+use gaterook_core::{Budget, Cell, Fate, Fault, Step, Table};
 use link::{Link, Row};
 use parking_lot::Mutex;
 use serde_json::Value;
 use std::collections::HashMap;
 use std::ops::ControlFlow;
 use std::sync::Arc;
+
+/// Tells one run of a server from another.
+const STARTED: &str = "(extract(epoch FROM pg_catalog.pg_postmaster_start_time()) * 1000000)::bigint";
 
 #[derive(Clone)]
 pub struct Postgres {
@@ -27,6 +30,8 @@ pub struct Postgres {
 struct Backend {
     server: Postgres,
     link: Link,
+    /// The server's counts of rows inserted, updated and deleted in each table, when they were last read.
+    counts: HashMap<String, Vec<u64>>,
 }
 
 impl Postgres {
@@ -34,8 +39,11 @@ impl Postgres {
         if !matches!(login.option("channel_binding"), None | Some("disable" | "prefer")) {
             return Err(Invalid::new("channel_binding cannot be required; use sslmode=verify-full in its place"));
         }
+        if !matches!(login.option("target_session_attrs"), None | Some("any")) {
+            return Err(Invalid::new("target_session_attrs can only be any, as a connection has one host"));
+        }
         Ok(Self {
-            login: login.taking(&["application_name", "channel_binding", "options"])?,
+            login: login.taking(&["application_name", "channel_binding", "options", "target_session_attrs"])?,
             type_names: Arc::default(),
         })
     }
@@ -52,7 +60,7 @@ impl Engine for Postgres {
     }
 
     async fn open(&self) -> Result<Box<dyn Session>, Fault> {
-        Ok(Box::new(Backend { server: self.clone(), link: self.link().await? }))
+        Ok(Box::new(Backend { server: self.clone(), link: self.link().await?, counts: HashMap::new() }))
     }
 }
 
@@ -132,12 +140,14 @@ impl Session for Backend {
         let query = match question {
             Question::Tables(_) => include_str!("tables.sql"),
             Question::Describe(_) => include_str!("describe.sql"),
-            Question::Relations(_) => include_str!("relations.sql"),
+            Question::Relations(_) => concat!(include_str!("asked.sql"), include_str!("relations.sql")),
             Question::Routines(_) => include_str!("routines.sql"),
+            Question::Layouts(_) => concat!(include_str!("asked.sql"), include_str!("layouts.sql")),
+            Question::References(_) => concat!(include_str!("asked.sql"), include_str!("references.sql")),
             Question::Suspects(_) => include_str!("suspects.sql"),
         };
         // Compiling these queries would take far longer than running them.
-        let query = query.replace("$1", &literal(&question.parameter()));
+        let query = query.replace("$1", &Dialect::Postgres.literal(&question.parameter()));
         let rows = self.link.query(&format!("BEGIN READ ONLY; SET LOCAL jit = off; {query}\n; ROLLBACK")).await?;
         rows.iter().flatten().map(|json| serde_json::from_str(json).map_err(unexpected)).collect()
     }
@@ -164,6 +174,7 @@ impl Session for Backend {
 
     async fn begin(&mut self, first: &Statement, budget: &Budget) -> Result<(), Fault> {
         self.link.tainted = true;
+        self.counts.clear();
         let (locks, time) = (LOCK_WAIT.as_millis(), budget.remaining().as_millis() + 1);
         let opening = match first.rollback {
             // Behind a pooler, a setting made outside a transaction would reach its other clients.
@@ -186,11 +197,66 @@ impl Session for Backend {
         Ok(vec![Step { rows_changed, returned: self.add_columns(&mut table).await?.then_some(table) }])
     }
 
-    async fn touched(&mut self, at_last: bool) -> Result<Option<u64>, Fault> {
-        const TOUCHED: &str =
-            "SELECT coalesce(sum(n_tup_ins + n_tup_upd + n_tup_del), 0) FROM pg_catalog.pg_stat_xact_user_tables";
+    async fn written(&mut self, at_last: bool) -> Result<Vec<Written>, Fault> {
         let deferred = if at_last { "SET CONSTRAINTS ALL IMMEDIATE; " } else { "" };
-        self.one_value(&format!("{deferred}{TOUCHED}")).await?.parse().map(Some).map_err(unexpected)
+        let mut written = Vec::new();
+        for mut row in self.link.query(&format!("{deferred}{}", include_str!("written.sql"))).await? {
+            let table = row.remove(0);
+            let now: Vec<u64> = row.iter().map(|count| count.parse().map_err(unexpected)).collect::<Result<_, _>>()?;
+            let earlier = self.counts.insert(table.clone(), now.clone()).unwrap_or_default();
+            let [inserted, updated, deleted] =
+                [0, 1, 2].map(|i| now.get(i).unwrap_or(&0).saturating_sub(*earlier.get(i).unwrap_or(&0)));
+            written.push(Written { table: Some(table), rows: inserted + updated + deleted, inserted, deleted });
+        }
+        Ok(written)
+    }
+
+    async fn begin_preview(&mut self, budget: &Budget) -> Result<(), Fault> {
+        self.link.tainted = true;
+        self.link.query(&begin("ISOLATION LEVEL REPEATABLE READ READ ONLY", budget)).await.map(drop)
+    }
+
+    /// Under other settings, a float's or a time's text would not be exact.
+    async fn fetch(&mut self, statement: &Statement, mut into: Fetched) -> Result<Fetched, Fault> {
+        const BEFORE: &str = "SET LOCAL extra_float_digits = 3; SET LOCAL datestyle = ISO; ";
+        const AFTER: &str = "; SET LOCAL extra_float_digits TO DEFAULT; SET LOCAL datestyle TO DEFAULT";
+        let each = |row: Row<'_>| {
+            into.add(row.cells().map(|cell| Ok(cell?.1.map(String::from))).collect::<Result<_, Fault>>()?);
+            Ok(ControlFlow::Continue(()))
+        };
+        self.link.run(BEFORE, statement, AFTER, each).await.map(|()| into)
+    }
+
+    async fn mark(&mut self) -> Result<(), Fault> {
+        self.link.query("SAVEPOINT gaterook").await.map(drop)
+    }
+
+    async fn rewind(&mut self) -> Result<(), Fault> {
+        self.link.query("ROLLBACK TO SAVEPOINT gaterook").await.map(drop)
+    }
+
+    async fn transaction(&mut self) -> Result<Option<String>, Fault> {
+        self.one_value(&format!("SELECT pg_catalog.txid_current() || ' ' || {STARTED}")).await.map(Some)
+    }
+
+    /// After a crash or a failover, an id that never reached the disk can be given out again. So a server that has
+    /// restarted is believed only when it says that the id did not commit.
+    async fn fate(&mut self, transaction: &str) -> Result<Fate, Fault> {
+        let named = transaction.split_once(' ').and_then(|(id, started)| Some((id.parse::<u64>().ok()?, started)));
+        let Some((id, started)) = named else { return Ok(Fate::Untraceable) };
+        let query = format!(
+            "SELECT CASE WHEN pg_is_in_recovery() THEN 'in progress' \
+             WHEN {id} >= txid_snapshot_xmax(txid_current_snapshot()) THEN 'unfinished' ELSE txid_status({id}) END, {STARTED}"
+        );
+        let answer = self.link.query(&query).await?.concat();
+        let is_same_run = answer.get(1).is_some_and(|now| now == started);
+        Ok(match answer.first().map(String::as_str) {
+            Some("committed") if is_same_run => Fate::Committed,
+            Some("aborted") => Fate::RolledBack,
+            Some("unfinished") if !is_same_run => Fate::RolledBack,
+            Some("in progress" | "unfinished") => Fate::Undecided,
+            _ => Fate::Untraceable,
+        })
     }
 
     async fn commit(&mut self) -> Result<(), Fault> {
@@ -223,10 +289,4 @@ fn keep(table: &mut Table, row: &Row<'_>) -> Result<bool, Fault> {
         });
     }
     Ok(true)
-}
-
-/// Text as a string constant, whatever `standard_conforming_strings` is. It holds no `;`, so a query with it still
-/// plainly is one statement.
-fn literal(text: &str) -> String {
-    format!("E'{}'", text.replace('\\', "\\\\").replace('\'', "''").replace(';', "\\073"))
 }

@@ -1,12 +1,5 @@
--- For each [schema, name], in order: the relation that the server would take it for, or null.
-WITH RECURSIVE asked AS (
-  SELECT i, (
-    SELECT c.oid FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
-    WHERE c.relname = (item ->> 1)::name AND c.relkind NOT IN ('c', 'i', 'I')
-      AND CASE WHEN item ->> 0 IS NULL THEN pg_table_is_visible(c.oid) ELSE n.nspname = (item ->> 0)::name END) AS oid
-  FROM json_array_elements($1) WITH ORDINALITY AS list(item, i)
-),
-kin(i, oid, above) AS (
+-- After asked.sql. For each name, in order: its relation, or null.
+, kin(i, oid, above) AS (
   SELECT i, oid, above FROM asked, (VALUES (true), (false)) AS ways(above) WHERE oid IS NOT NULL
   UNION
   SELECT i, next, above FROM kin, LATERAL (

@@ -52,6 +52,7 @@ suspects AS (
         '|pg_get_(wal_replay_pause_state|multixact_members|sequence_data)|pg_lock_status|pg_control_\w+'
         '|pg_partition_(tree|ancestors)|pg_stat_get_\w+|pg_stat_statements(_info)?|pg_xact_(status|commit_\w+)'
         '|txid_status|pg_sequence_last_value|pg_\w*collation_actual_version|pg_notification_queue_usage'
+        '|pg_ls_(wal|tmp|log|archive_status)dir|pgstat(tuple(_approx)?|(gin|hash)?index)'
         '|pg_jit_available|pg_buffercache_(pages|summary|usage_counts))$')
       -- Not volatile, yet they take a transaction id or run SQL that they are handed.
       ELSE p.proname !~ '^(txid_current|pg_current_xact_id|\w+_to_xml\w*|crosstab\d?|connectby|xpath_table)$'

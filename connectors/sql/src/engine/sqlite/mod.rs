@@ -3,7 +3,7 @@
 mod file;
 
 use super::blocking::Blocking;
-use super::{Engine, Question, Session, row_too_large, unexpected, withheld};
+use super::{Engine, Fetched, Question, Session, Written, row_too_large, unexpected, withheld};
 use crate::statement::{Dialect, Rollback, Statement};
 use async_trait::async_trait;
 use file::{File, Identity};
@@ -23,6 +23,9 @@ struct Handle {
     connection: Blocking<Connection>,
     /// The file that it reads. None once it is for writing.
     reads: Option<Identity>,
+    /// Of the change or preview that was begun.
+    budget: Option<Budget>,
+    changes: u64,
 }
 
 impl Sqlite {
@@ -39,7 +42,13 @@ impl Engine for Sqlite {
 
     async fn open(&self) -> Result<Box<dyn Session>, Fault> {
         let (file, reads) = (self.0.clone(), Some(self.0.identity()?));
-        Ok(Box::new(Handle { connection: Blocking::open(move || file.reader()).await?, file: self.0.clone(), reads }))
+        Ok(Box::new(Handle {
+            connection: Blocking::open(move || file.reader()).await?,
+            file: self.0.clone(),
+            reads,
+            budget: None,
+            changes: 0,
+        }))
     }
 }
 
@@ -84,6 +93,8 @@ impl Session for Handle {
             Question::Tables(_) => include_str!("tables.sql"),
             Question::Describe(_) => include_str!("describe.sql"),
             Question::Relations(_) => include_str!("relations.sql"),
+            Question::Layouts(_) => include_str!("layouts.sql"),
+            Question::References(_) => include_str!("references.sql"),
             Question::Routines(names) | Question::Suspects(names) => return Ok(vec![Value::Null; names.len()]),
         };
         let parameter = question.parameter();
@@ -106,7 +117,7 @@ impl Session for Handle {
 
     async fn begin(&mut self, first: &Statement, budget: &Budget) -> Result<(), Fault> {
         let (file, budget, vacuums) = (self.file.clone(), budget.clone(), first.rollback == Rollback::Alone);
-        self.reads = None;
+        (self.reads, self.budget) = (None, Some(budget.clone()));
         self.connection = Blocking::open(move || file.writer(budget, vacuums)).await?;
         Ok(())
     }
@@ -120,8 +131,27 @@ impl Session for Handle {
         self.with(Some(budget), change).await
     }
 
-    async fn touched(&mut self, _: bool) -> Result<Option<u64>, Fault> {
-        self.connection.with(|connection| Ok(Some(connection.total_changes()))).await
+    async fn written(&mut self, _: bool) -> Result<Vec<Written>, Fault> {
+        let changes = self.connection.with(|connection| Ok(connection.total_changes())).await?;
+        Ok(vec![Written { rows: changes - std::mem::replace(&mut self.changes, changes), ..Written::default() }])
+    }
+
+    async fn begin_preview(&mut self, budget: &Budget) -> Result<(), Fault> {
+        self.budget = Some(budget.clone());
+        Ok(())
+    }
+
+    async fn fetch(&mut self, statement: &Statement, mut into: Fetched) -> Result<Fetched, Fault> {
+        let (sql, budget) = (statement.clone(), self.budget.clone());
+        let fetch = move |connection: &Connection| {
+            let mut statement = connection.prepare(&sql.text)?;
+            let (width, mut rows) = (statement.column_count(), statement.query([])?);
+            while let Some(row) = rows.next().map_err(|error| discreetly(error, &sql))? {
+                into.add((0..width).map(|i| row.get_ref(i).map(constant)).collect::<Result<_, _>>()?);
+            }
+            Ok(into)
+        };
+        self.with(budget.as_ref(), fetch).await
     }
 
     async fn commit(&mut self) -> Result<(), Fault> {
@@ -152,18 +182,7 @@ fn fetch(connection: &Connection, sql: &Statement, table: &mut Table, extent: Fe
         .map(|column| (column.name().to_owned(), column.decl_type().map(str::to_lowercase)))
         .collect();
     let mut rows = statement.query(params_from_iter(&sql.values))?;
-    // Errors such as a bad JSON path quote the data. A constraint's names only columns, unless a trigger raised it.
-    let discreetly = |error: rusqlite::Error| match error.sqlite_error() {
-        Some(&code)
-            if sql.discreet
-                && (code.code == ErrorCode::Unknown
-                    || code.extended_code == rusqlite::ffi::SQLITE_CONSTRAINT_TRIGGER) =>
-        {
-            rusqlite::Error::SqliteFailure(code, Some(withheld(&format!("code {}", code.extended_code)).to_string()))
-        }
-        _ => error,
-    };
-    while let Some(row) = rows.next().map_err(discreetly)? {
+    while let Some(row) = rows.next().map_err(|error| discreetly(error, sql))? {
         if !table.start_row() {
             match extent {
                 Fetch::UntilFull => break,
@@ -187,6 +206,33 @@ fn fetch(connection: &Connection, sql: &Statement, table: &mut Table, extent: Fe
     let has_rows = !columns.is_empty();
     columns.into_iter().for_each(|(name, type_name)| table.add_column(name, type_name.unwrap_or_else(|| "any".into())));
     Ok(has_rows)
+}
+
+/// Errors such as a bad JSON path quote the data. A constraint's names only columns, unless a trigger raised it.
+fn discreetly(error: rusqlite::Error, statement: &Statement) -> rusqlite::Error {
+    match error.sqlite_error().filter(|_| statement.discreet) {
+        Some(&code)
+            if code.code == ErrorCode::Unknown || code.extended_code == rusqlite::ffi::SQLITE_CONSTRAINT_TRIGGER =>
+        {
+            rusqlite::Error::SqliteFailure(code, Some(withheld(&format!("code {}", code.extended_code)).to_string()))
+        }
+        _ => error,
+    }
+}
+
+/// A column can hold a value of any type, so only a constant says exactly which it is.
+fn constant(value: ValueRef<'_>) -> Option<String> {
+    let hex = |bytes| data_encoding::HEXUPPER.encode(bytes);
+    Some(match value {
+        ValueRef::Null => return None,
+        ValueRef::Integer(integer) => integer.to_string(),
+        ValueRef::Real(real) => format!("{real:?}").replace("inf", "9e999"),
+        ValueRef::Blob(bytes) => format!("X'{}'", hex(bytes)),
+        ValueRef::Text(bytes) => match str::from_utf8(bytes) {
+            Ok(text) if !text.contains('\0') => Dialect::Sqlite.literal(text),
+            _ => format!("CAST(X'{}' AS TEXT)", hex(bytes)),
+        },
+    })
 }
 
 /// SQLite's own text for a number.

@@ -131,10 +131,6 @@ impl Dictionary for Spid {
     const DIALECT: Dialect = Dialect::SqlServer;
     const QUERIES: &str = include_str!("dictionary.sql");
 
-    fn literal(text: &str) -> String {
-        format!("N'{}'", text.replace('\'', "''"))
-    }
-
     async fn rows(&mut self, query: String) -> Result<Rows, Fault> {
         let text = |cell: Cell<'_>| match cell {
             Cell::Integer(integer) => Some(integer.to_string()),
@@ -179,7 +175,9 @@ impl Session for Spid {
 
     async fn read(&mut self, statement: &Statement, mut table: Table, budget: &Budget) -> Result<Table, Fault> {
         // All on the statement's first line, so that the line numbers in errors hold.
-        let (id, rows, text) = (budget.id, table.rows_to_fetch(), &statement.text);
+        let (id, text) = (budget.id, &statement.text);
+        // ROWCOUNT would also cut short the statements inside a user's function.
+        let rows = if statement.leaves_no_state() { table.rows_to_fetch() } else { 0 };
         let batch =
             format!("/* gaterook {id} */ BEGIN TRANSACTION; SET ROWCOUNT {rows}; {text}\n; SET ROWCOUNT 0; ROLLBACK");
         self.is_clean &= statement.leaves_no_state();
