@@ -8,6 +8,7 @@
 mod harness;
 
 mod audit;
+mod changes;
 mod masking;
 mod sql;
 
@@ -15,7 +16,7 @@ use std::time::{Duration, Instant};
 
 fn main() {
     let only: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    let parts: [(_, fn()); _] = [("masking", masking::run), ("audit", audit::run), ("sql", sql::run)];
+    let parts: [(_, fn()); _] = [("masking", masking::run), ("audit", audit::run), ("sql", sql::run), ("changes", changes::run)];
     for (name, run) in parts.into_iter().filter(|(name, _)| only.is_empty() || only.iter().any(|o| o == name)) {
         println!("\n{name}");
         run();
@@ -28,9 +29,12 @@ fn median(times: usize, mut work: impl FnMut()) -> Duration {
         work();
         started.elapsed()
     };
-    let mut all: Vec<_> = (0..times).map(time).collect();
-    all.sort();
-    all[times / 2]
+    middle((0..times).map(time).collect())
+}
+
+fn middle(mut times: Vec<Duration>) -> Duration {
+    times.sort();
+    times[times.len() / 2]
 }
 
 fn report(what: &str, time: Duration) {
