@@ -1,5 +1,6 @@
 //! The only way from a connector's output, or from any message, to a client: mask, then bound.
 
+use crate::mask::scan;
 use crate::mask::{Given, Pass};
 use crate::output::{Cut, Form, Slot};
 use crate::{Fault, Masker, Output, Step, Table};
@@ -214,6 +215,11 @@ fn write_row(json: &mut Vec<u8>, text: &str, cells: &[Slot], longest: usize) {
         match form {
             Form::Null => json.extend(b"null"),
             Form::Bool | Form::Number => json.extend(cell.as_bytes()),
+            Form::Quoted if cell.len() <= longest && scan::is_plain_json(cell.as_bytes()) => {
+                json.push(b'"');
+                json.extend(cell.as_bytes());
+                json.push(b'"');
+            }
             Form::Quoted if cell.len() <= longest => write_json(json, cell),
             Form::Quoted => write_json(json, &format!("{}…", &cell[..cell.floor_char_boundary(longest)])),
         }

@@ -9,6 +9,7 @@ mod pairs;
 mod pass;
 mod pattern;
 mod personal;
+pub(crate) mod scan;
 mod secrets;
 mod tags;
 

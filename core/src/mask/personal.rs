@@ -2,7 +2,7 @@
 
 use super::names::names_an_id;
 use super::pairs::name_before;
-use super::{Kind, Span, before, byte_at, run_end, run_start, starts_word};
+use super::{Kind, Span, before, byte_at, run_start, scan, starts_word};
 use std::ops::Range;
 
 /// The lengths of the groups of digits that cards are written in.
@@ -34,13 +34,13 @@ pub(super) fn find(text: &[u8], spans: &mut Vec<Span>) {
     spans.extend(emails.map(|range| Span { range, kind: Kind::Email }));
 
     let mut from = 0;
-    while let Some(start) = text[from..].iter().position(u8::is_ascii_digit).map(|found| from + found) {
-        let end = run_end(text, start, |byte| byte.is_ascii_digit());
+    while let Some(start) = Some(scan::to_digit(text, from)).filter(|start| *start < text.len()) {
+        let end = scan::past_digits(text, start);
         let found = number(text, start, end - start);
         from = match &found {
             Some(span) => span.range.end,
             // The rest of a hash holds nothing.
-            None if before(text, start, 1) != b'%' => run_end(text, end, |byte| byte.is_ascii_alphanumeric()),
+            None if byte_at(text, end).is_ascii_alphabetic() && before(text, start, 1) != b'%' => scan::past_word(text, end),
             None => end,
         };
         spans.extend(found);

@@ -4,7 +4,7 @@ use super::insert::Newcomers;
 use super::reader::Reader;
 use super::survey::{Group, Survey};
 use super::target::{Target, values};
-use crate::engine::{Row, Written};
+use crate::engine::{Key, Row, Text, Written};
 use crate::statement::Dialect;
 use crate::statement::form::{Kind, OnConflict};
 use gaterook_api::effect::Verb;
@@ -35,7 +35,7 @@ pub struct Changed {
 
 /// A row's key; the old value of each column that changed, by position; and a digest of the row as it was left.
 #[derive(Serialize, Deserialize)]
-pub struct Kept(pub Vec<String>, pub Vec<(usize, Option<String>)>, pub Option<String>);
+pub struct Kept(pub Key, pub Vec<(usize, Option<Text>)>, pub Option<String>);
 
 /// What the server said of a statement that has just run.
 pub struct Report<'a> {
@@ -58,7 +58,7 @@ pub fn digest(target: &Target, row: &Row) -> String {
 /// About how much of an image a group takes, with room for a tenth more rows.
 pub fn bytes_for(group: &Group<'_>) -> usize {
     const EACH_ROW: usize = 48;
-    let escaped = |text: &String| {
+    let escaped = |text: &Text| {
         text.len()
             + text.bytes().map(|byte| if byte < b' ' { 5 } else { usize::from(b"\"\\".contains(&byte)) }).sum::<usize>()
     };
@@ -185,7 +185,7 @@ pub async fn capture(
     Ok(is_all.then_some(stage))
 }
 
-fn keyed(target: &Target, rows: Vec<Row>) -> Vec<(Vec<String>, Row)> {
+fn keyed(target: &Target, rows: Vec<Row>) -> Vec<(Key, Row)> {
     rows.into_iter().filter_map(|row| Some((target.key_of(&row)?, row))).collect()
 }
 

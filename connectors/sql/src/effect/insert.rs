@@ -4,7 +4,7 @@ use super::reader::Reader;
 use super::study::{Reading, is_constant, is_default};
 use super::survey::{Group, SAMPLES, Survey, Wave, fingerprint};
 use super::target::Target;
-use crate::engine::Row;
+use crate::engine::{Row, Text};
 use crate::statement::Dialect;
 use crate::statement::form::{Conflict, Insert, Inserted, OnConflict};
 use gaterook_api::effect::{Count, MAX_BOUND_ROWS, Verb};
@@ -27,7 +27,7 @@ pub enum Newcomers {
 struct Met {
     row: Row,
     /// Which of the new rows meets it.
-    by: String,
+    by: Text,
     is_by_primary_key: bool,
 }
 
@@ -74,7 +74,7 @@ pub async fn survey<'s>(
             let source = reader.fetch(format!("{} {query}", study.form.with)).await?;
             added.count = if study.form.is_random { Count::Estimate(source.count) } else { Count::Exact(source.count) };
             let shown =
-                |(i, value): (&usize, &Option<String>)| (*i, None, Some(target.shown_plain(*i, value.as_deref())));
+                |(i, value): (&usize, &Option<Text>)| (*i, None, Some(target.shown_plain(*i, value.as_deref())));
             let clear = source.rows.iter().take(SAMPLES).filter(|_| study.values == Reading::Clear);
             added.samples = clear.map(|row| target.sample(None, values.columns.iter().zip(row).map(shown))).collect();
             let is_steady = source.is_whole()

@@ -1,7 +1,7 @@
 //! Reads the rows of a change, with a bound on how much is held.
 
 use super::target::Target;
-use crate::engine::{Fetched, Row, Session};
+use crate::engine::{Fetched, Key, Row, Session};
 use crate::statement::{Dialect, Statement};
 use gaterook_api::Class;
 use gaterook_core::{Budget, Fault};
@@ -57,9 +57,9 @@ impl<'a> Reader<'a> {
     pub async fn rows_by_key(
         &mut self,
         target: &Target,
-        keys: &[Vec<String>],
+        keys: &[Key],
         lock: bool,
-    ) -> Result<Vec<(Vec<String>, Row)>, Fault> {
+    ) -> Result<Vec<(Key, Row)>, Fault> {
         let conditions = target.conditions(target.key.as_deref().unwrap_or_default(), keys);
         let fetched = Some(self.rows_where(target, conditions, lock).await?).filter(Fetched::is_whole);
         let rows = fetched

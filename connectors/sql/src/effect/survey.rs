@@ -5,7 +5,7 @@ use super::insert::{self, Newcomers};
 use super::reader::Reader;
 use super::study::{Reading, Study, is_constant, is_default};
 use super::target::{Reaction, Reference, Target, values};
-use crate::engine::Row;
+use crate::engine::{Key, Row};
 use crate::statement::Dialect;
 use crate::statement::form::{Kind, Source};
 use gaterook_api::effect::{Count, Impact, MAX_BOUND_ROWS, Sample, Verb};
@@ -43,7 +43,7 @@ pub struct Group<'s> {
     pub fingerprint: Option<String>,
     /// How many writes the server will count, as it can update one row by two foreign keys.
     pub writes: u64,
-    pub keys: HashSet<Vec<String>>,
+    pub keys: HashSet<Key>,
 }
 
 /// Rows that were deleted, or whose columns changed, and to which others may refer.

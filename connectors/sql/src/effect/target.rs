@@ -1,6 +1,6 @@
 //! A table that a change touches, and how its rows are read and written back exactly.
 
-use crate::engine::Row;
+use crate::engine::{Key, Row, Text};
 use crate::statement::{Dialect, Name};
 use gaterook_api::effect::{Field, Sample, Verb};
 use serde::Deserialize;
@@ -123,7 +123,7 @@ impl Target {
     }
 
     /// None if it has none, or if part of it is NULL.
-    pub fn key_of(&self, row: &Row) -> Option<Vec<String>> {
+    pub fn key_of(&self, row: &Row) -> Option<Key> {
         values(row, self.key.as_ref()?)
     }
 
@@ -195,23 +195,23 @@ impl Target {
     }
 
     /// Conditions that between them pick the rows whose columns have one of these values.
-    pub fn conditions(&self, columns: &[usize], tuples: &[Vec<String>]) -> Vec<String> {
+    pub fn conditions(&self, columns: &[usize], tuples: &[Key]) -> Vec<String> {
         let constant = |i: usize, value: &str| match self.dialect {
             // The same, and shorter.
             Dialect::Postgres if self.is_integer(i) && value.parse::<i64>().is_ok() => value.into(),
             _ => self.literal(i, Some(value)),
         };
         if let [only] = *columns {
-            let (name, list) = (self.column(only), |tuples: &[Vec<String>]| {
+            let (name, list) = (self.column(only), |tuples: &[Key]| {
                 tuples.iter().map(|tuple| constant(only, &tuple[0])).collect::<Vec<_>>()
             });
-            let among = |tuples: &[Vec<String>]| match unbroken_range(tuples).filter(|_| self.is_integer(only)) {
+            let among = |tuples: &[Key]| match unbroken_range(tuples).filter(|_| self.is_integer(only)) {
                 Some((first, last)) => format!("{name} BETWEEN {first} AND {last}"),
                 None => format!("{name} IN ({})", list(tuples).join(", ")),
             };
             return tuples.chunks(5000).map(among).collect();
         }
-        let is = |tuple: &Vec<String>| {
+        let is = |tuple: &Key| {
             let equalities =
                 columns.iter().zip(tuple).map(|(i, value)| format!("{} = {}", self.column(*i), constant(*i, value)));
             equalities.collect::<Vec<_>>().join(" AND ")
@@ -251,8 +251,8 @@ impl Target {
         }
     }
 
-    pub fn describe_key(&self, key: &[String]) -> String {
-        let part = |(i, value): (&usize, &String)| {
+    pub fn describe_key(&self, key: &[Text]) -> String {
+        let part = |(i, value): (&usize, &Text)| {
             format!("{} = {}", self.layout.columns[*i].name, self.shown(*i, Some(value)))
         };
         self.key.iter().flatten().zip(key).map(part).collect::<Vec<_>>().join(", ")
@@ -261,7 +261,7 @@ impl Target {
     /// Leaves out the columns that would stay as they are.
     pub fn sample(
         &self,
-        key: Option<&[String]>,
+        key: Option<&[Text]>,
         fields: impl Iterator<Item = (usize, Option<String>, Option<String>)>,
     ) -> Sample {
         let in_key = |i: &usize| key.is_some() && self.key.as_ref().is_some_and(|columns| columns.contains(i));
@@ -306,12 +306,12 @@ impl Target {
 }
 
 /// None if any of them is NULL.
-pub fn values(row: &Row, columns: &[usize]) -> Option<Vec<String>> {
+pub fn values(row: &Row, columns: &[usize]) -> Option<Key> {
     columns.iter().map(|i| row.get(*i)?.clone()).collect()
 }
 
 /// The ends, if these are integers that go up by one.
-fn unbroken_range(tuples: &[Vec<String>]) -> Option<(i64, i64)> {
+fn unbroken_range(tuples: &[Key]) -> Option<(i64, i64)> {
     let mut numbers = tuples.iter().map(|tuple| tuple[0].parse::<i64>().ok());
     let first = numbers.next()??;
     numbers

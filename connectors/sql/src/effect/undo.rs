@@ -7,7 +7,7 @@ use super::reader::Reader;
 use super::study::Atlas;
 use super::survey::SAMPLES;
 use super::target::{Target, values};
-use crate::engine::Row;
+use crate::engine::{Key, Row, Text};
 use crate::statement::{Dialect, Name, Statement};
 use crate::tools::Database;
 use gaterook_api::Class;
@@ -21,7 +21,7 @@ const STATEMENT_BYTES: usize = 512 << 10;
 pub struct Undo(Image);
 
 /// The rows of the image as they are now, by table and key.
-type Present = HashMap<(Name, Vec<String>), Row>;
+type Present = HashMap<(Name, Key), Row>;
 
 impl Changed {
     fn name(&self) -> Name {
@@ -40,7 +40,7 @@ impl Changed {
         }
     }
 
-    fn keys(&self) -> Vec<Vec<String>> {
+    fn keys(&self) -> Vec<Key> {
         self.rows.iter().map(|Kept(key, ..)| key.clone()).collect()
     }
 }
@@ -182,7 +182,7 @@ impl Undo {
         reader: &mut Reader<'_>,
     ) -> Result<(), Fault> {
         let (target, name) = (changed.target(atlas)?, changed.name());
-        let alters = |changed: &Changed, old: &[(usize, Option<String>)], columns: &[usize]| {
+        let alters = |changed: &Changed, old: &[(usize, Option<Text>)], columns: &[usize]| {
             changed.verb == Verb::Insert || old.iter().any(|(i, _)| columns.contains(i))
         };
         for reference in &target.references {
@@ -283,7 +283,7 @@ async fn restore(stage: &[Changed], atlas: &Atlas, reader: &mut Reader<'_>) -> R
     Ok(())
 }
 
-fn conflict(target: &Target, key: &[String], what: &str) -> Fault {
+fn conflict(target: &Target, key: &[Text], what: &str) -> Fault {
     Fault::Rejected(format!("the row of {} with {} {what}", target.layout.shown, target.describe_key(key)))
 }
 
@@ -297,14 +297,14 @@ fn in_order<'a>(rows: &'a [(&'a Target, Row)]) -> Vec<(&'a Target, Vec<&'a Row>)
     runs.map(|run| (run[0].1.0, run.iter().map(|(_, (_, row))| *row).collect())).collect()
 }
 
-fn by_key(target: &Target, keys: &[Vec<String>]) -> impl Iterator<Item = String> {
+fn by_key(target: &Target, keys: &[Key]) -> impl Iterator<Item = String> {
     target.conditions(target.key.as_deref().unwrap_or_default(), keys).into_iter()
 }
 
 /// Rows that get the same values back share a statement. The last that was changed goes first, so that a unique
 /// value is free again before it is needed.
 fn updates(target: &Target, changed: &Changed) -> Vec<String> {
-    let (mut turns, mut alike) = (HashMap::new(), BTreeMap::<usize, (String, Vec<Vec<String>>)>::new());
+    let (mut turns, mut alike) = (HashMap::new(), BTreeMap::<usize, (String, Vec<Key>)>::new());
     for Kept(key, old, _) in changed.rows.iter().rev() {
         let settable = old.iter().filter(|(i, _)| !target.layout.columns[*i].is_computed);
         let list = settable

@@ -2,13 +2,13 @@
 //!
 //! An engine's `dictionary.sql` has a query under each `-- name:` heading, with `$1` for a schema and `$2` for a name.
 
-use super::{Question, Row, unexpected};
+use super::{Question, unexpected};
 use crate::statement::{Dialect, Name};
 use async_trait::async_trait;
 use gaterook_core::Fault;
 use serde_json::{Map, Value, json};
 
-pub type Rows = Vec<Row>;
+pub type Rows = Vec<Vec<Option<String>>>;
 
 #[async_trait]
 pub trait Dictionary: Send {

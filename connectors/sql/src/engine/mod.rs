@@ -116,7 +116,10 @@ pub trait Session: Send {
     async fn commit(&mut self) -> Result<(), Fault>;
 }
 
-pub type Row = Vec<Option<String>>;
+/// A value's text. A change holds many, most of them short, and these need no allocation.
+pub type Text = compact_str::CompactString;
+pub type Row = Vec<Option<Text>>;
+pub type Key = Vec<Text>;
 
 /// Rows, kept while there is room and counted after that.
 #[derive(Default)]
@@ -129,7 +132,7 @@ pub struct Fetched {
 impl Fetched {
     fn add(&mut self, row: Row) {
         self.count += 1;
-        self.room = self.room.saturating_sub(row.iter().map(|cell| cell.as_ref().map_or(0, String::len) + 8).sum());
+        self.room = self.room.saturating_sub(row.iter().map(|cell| cell.as_ref().map_or(0, Text::len) + 8).sum());
         if self.room > 0 {
             self.rows.push(row);
         }

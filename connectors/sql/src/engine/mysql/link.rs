@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use secrecy::ExposeSecret;
 use sqlx::mysql::{MySqlConnectOptions, MySqlConnection, MySqlDatabaseError, MySqlRow, MySqlSslMode};
 use sqlx::{AssertSqlSafe, ConnectOptions, Either, Executor, Row, SqlSafeStr};
+use std::borrow::Cow;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
@@ -159,7 +160,7 @@ impl Link {
     }
 }
 
-pub fn texts(cells: &[Option<&[u8]>]) -> Vec<Option<String>> {
+pub fn texts<T: for<'a> From<Cow<'a, str>>>(cells: &[Option<&[u8]>]) -> Vec<Option<T>> {
     cells.iter().map(|cell| cell.map(|bytes| String::from_utf8_lossy(bytes).into())).collect()
 }
 

@@ -221,7 +221,11 @@ impl Session for Backend {
         const BEFORE: &str = "SET LOCAL extra_float_digits = 3; SET LOCAL datestyle = ISO; ";
         const AFTER: &str = "; SET LOCAL extra_float_digits TO DEFAULT; SET LOCAL datestyle TO DEFAULT";
         let each = |row: Row<'_>| {
-            into.add(row.cells().map(|cell| Ok(cell?.1.map(String::from))).collect::<Result<_, Fault>>()?);
+            let mut cells = Vec::with_capacity(into.rows.last().map_or(0, Vec::len));
+            for cell in row.cells() {
+                cells.push(cell?.1.map(Into::into));
+            }
+            into.add(cells);
             Ok(ControlFlow::Continue(()))
         };
         self.link.run(BEFORE, statement, AFTER, each).await.map(|()| into)

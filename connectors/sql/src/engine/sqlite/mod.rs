@@ -3,9 +3,10 @@
 mod file;
 
 use super::blocking::Blocking;
-use super::{Engine, Fetched, Question, Session, Written, row_too_large, unexpected, withheld};
+use super::{Engine, Fetched, Question, Session, Text, Written, row_too_large, unexpected, withheld};
 use crate::statement::{Dialect, Rollback, Statement};
 use async_trait::async_trait;
+use compact_str::{ToCompactString, format_compact};
 use file::{File, Identity};
 use gaterook_api::{Checkup, Class};
 use gaterook_config::Invalid;
@@ -147,7 +148,7 @@ impl Session for Handle {
             let mut statement = connection.prepare(&sql.text)?;
             let (width, mut rows) = (statement.column_count(), statement.query([])?);
             while let Some(row) = rows.next().map_err(|error| discreetly(error, &sql))? {
-                into.add((0..width).map(|i| row.get_ref(i).map(constant)).collect::<Result<_, _>>()?);
+                into.add((0..width).map(|i| constant(row.get_ref_unwrap(i))).collect());
             }
             Ok(into)
         };
@@ -221,16 +222,18 @@ fn discreetly(error: rusqlite::Error, statement: &Statement) -> rusqlite::Error 
 }
 
 /// A column can hold a value of any type, so only a constant says exactly which it is.
-fn constant(value: ValueRef<'_>) -> Option<String> {
+fn constant(value: ValueRef<'_>) -> Option<Text> {
     let hex = |bytes| data_encoding::HEXUPPER.encode(bytes);
     Some(match value {
         ValueRef::Null => return None,
-        ValueRef::Integer(integer) => integer.to_string(),
-        ValueRef::Real(real) => format!("{real:?}").replace("inf", "9e999"),
-        ValueRef::Blob(bytes) => format!("X'{}'", hex(bytes)),
+        ValueRef::Integer(integer) => integer.to_compact_string(),
+        ValueRef::Real(real) if real.is_infinite() => if real < 0.0 { "-9e999" } else { "9e999" }.into(),
+        ValueRef::Real(real) => real.to_compact_string(),
+        ValueRef::Blob(bytes) => format_compact!("X'{}'", hex(bytes)),
         ValueRef::Text(bytes) => match str::from_utf8(bytes) {
-            Ok(text) if !text.contains('\0') => Dialect::Sqlite.literal(text),
-            _ => format!("CAST(X'{}' AS TEXT)", hex(bytes)),
+            Ok(text) if !bytes.contains(&0) && !bytes.contains(&b'\'') => Text::const_new("'") + text + "'",
+            Ok(text) if !bytes.contains(&0) => Dialect::Sqlite.literal(text).into(),
+            _ => format_compact!("CAST(X'{}' AS TEXT)", hex(bytes)),
         },
     })
 }
