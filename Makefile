@@ -2,7 +2,7 @@
 BINDIR ?= $(if $(CARGO_HOME),$(CARGO_HOME),$(HOME)/.cargo)/bin
 RELEASE := $(if $(CARGO_TARGET_DIR),$(CARGO_TARGET_DIR),target)/release
 
-.PHONY: bench build demo install test
+.PHONY: bench build demo install picture test
 
 build:
 	cargo build --release --workspace --locked
@@ -21,3 +21,8 @@ test:
 # ONLY=masking runs one part.
 bench: build
 	tests/with-tools cargo bench --workspace --locked --bench bench -- $(ONLY)
+
+# The README's picture of the dashboard.
+picture:
+	cargo build --workspace --locked
+	cargo bench --workspace --locked --profile dev --bench picture >docs/dashboard.svg

@@ -12,7 +12,7 @@ mod spellings;
 
 pub use address::{Address, Product, Server};
 pub use limits::{Limits, Overrides, SchemaChanges};
-pub use model::{AuditSettings, Config, Connection, Endpoint, Env, Mode};
+pub use model::{AuditSettings, Config, Connection, Endpoint, Env, Mode, Notify};
 pub use name::{Name, ToolRef, suggest};
 pub use password::Password;
 pub use path::Path;

@@ -9,10 +9,10 @@ words! {
 
 /// Lists each limit once, with the function that picks the tighter of two values.
 macro_rules! limits {
-    ($($(#[$doc:meta])* $key:ident: $type:ty, $tighter:path;)+) => {
+    ($(#[doc = $doc:literal] $key:ident: $type:ty, $tighter:path;)+) => {
         /// The limits in force for a call.
         #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-        pub struct Limits { $($(#[$doc])* pub $key: $type),+ }
+        pub struct Limits { $(#[doc = $doc] pub $key: $type),+ }
 
         /// The limits that one level of the configuration sets.
         #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,6 +20,9 @@ macro_rules! limits {
         pub struct Overrides { $(#[serde(skip_serializing_if = "Option::is_none")] pub $key: Option<$type>),+ }
 
         impl Limits {
+            /// Each key, and what it means.
+            pub const MEANINGS: &[(&str, &str)] = &[$((stringify!($key), $doc.trim_ascii())),+];
+
             /// An environment's policy may move a limit either way.
             pub fn replaced_by(self, policy: &Overrides) -> Self {
                 Self { $($key: policy.$key.unwrap_or(self.$key)),+ }
@@ -76,26 +79,31 @@ macro_rules! limits {
 }
 
 limits! {
-    /// For each client.
+    /// How many calls each client may make in a minute.
     calls_per_minute: u32, min;
-    /// For each connection. Further calls queue until their deadline.
+    /// How many calls run at once on each connection. More queue until their deadline.
     max_concurrent: u32, min;
+    /// The most rows in a result.
     max_rows: u32, min;
+    /// The most bytes in a result.
     max_result_bytes: u32, min;
-    /// For a read.
+    /// How long a read may run.
     timeout: Period, min;
+    /// How long a change may run.
     write_timeout: Period, min;
-    /// For the part of one action whose effect was not reviewed.
+    /// How many rows one action may change beyond those that were reviewed.
     max_rows_changed: u32, min;
+    /// Whether a schema change can be proposed: approval, or deny.
     schema_changes: SchemaChanges, min;
     /// How long a request may wait for a decision.
     approval_window: Period, min;
     /// How long a call is held before it answers "pending".
     approval_wait: Period, min;
+    /// Whether email addresses, phone numbers, cards and IBANs are masked.
     mask_personal_data: bool, max;
     /// How long a change can be undone for.
     undo_window: Period, min;
-    /// For one action's before-images.
+    /// The most bytes of old values that are kept to undo one change.
     max_undo_bytes: u32, min;
 }
 

@@ -1,4 +1,5 @@
 use crate::{Address, Invalid, Limits, Name, Overrides, Password, Path, Period, ToolRef, suggest, words};
+use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -34,6 +35,20 @@ pub struct Config {
     pub patterns: BTreeMap<Name, String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub audit: Option<AuditSettings>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub notify: Option<Notify>,
+}
+
+/// How the daemon tells of a request that waits.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Notify {
+    /// A program and its arguments.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub command: Vec<String>,
+    /// Whoever has such a URL can post to it, so it is kept as a password is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub webhook: Option<Password>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -104,6 +119,12 @@ impl Config {
         self.endpoints.extend(other.endpoints);
         self.patterns.extend(other.patterns);
         self.audit = other.audit.or(self.audit.take());
+        self.notify = other.notify.or(self.notify.take());
+    }
+
+    /// The vault's secret that holds the webhook's URL.
+    pub fn webhook(&self) -> Option<&Name> {
+        self.notify.as_ref()?.webhook.as_ref()?.stored()
     }
 
     /// A sentence for each setting that is valid, but is probably not what was meant.
@@ -127,6 +148,14 @@ impl Config {
     pub fn validate(&self) -> Result<(), Invalid> {
         if self.audit.as_ref().and_then(|audit| audit.retention).is_some_and(|kept| kept < Period::seconds(1)) {
             return Err(Invalid::new("audit.retention must be 1s or more; leave it out to keep every record"));
+        }
+        if let Some(Notify { command, webhook }) = &self.notify {
+            let is_http = |url: &str| url::Url::parse(url).is_ok_and(|url| ["http", "https"].contains(&url.scheme()));
+            if command.first().is_some_and(|program| !program.starts_with('/')) {
+                return Err(Invalid::new("notify.command must start with a program's whole path, as in /usr/bin/wall"));
+            } else if matches!(webhook, Some(Password::Given(url)) if !is_http(url.expose_secret())) {
+                return Err(Invalid::new("notify.webhook must be an https or http URL"));
+            }
         }
         for (env, policy) in &self.policies {
             policy.validate().map_err(|e| e.at(format_args!("policies.{env}")))?;

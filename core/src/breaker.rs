@@ -1,6 +1,7 @@
 //! Stops calling a server that is down. It counts outages, and nothing that an agent's mistake can cause.
 
 use crate::Fault;
+use gaterook_api::Health;
 use parking_lot::Mutex;
 use std::time::{Duration, Instant};
 
@@ -13,6 +14,7 @@ pub struct Breaker(Mutex<Circuit>);
 
 #[derive(Default)]
 struct Circuit {
+    health: Option<Health>,
     outages: u32,
     /// When the next call may try the server, and what went wrong last.
     open: Option<(Instant, String)>,
@@ -29,12 +31,19 @@ impl Breaker {
         Ok(())
     }
 
+    pub(crate) fn health(&self) -> Option<Health> {
+        self.0.lock().health.clone()
+    }
+
     /// Takes note of an exchange with the server.
     pub fn observe<T>(&self, result: &Result<T, Fault>, now: Instant) {
         let mut circuit = self.0.lock();
         match result {
-            Ok(_) | Err(Fault::Rejected(_) | Fault::Partial(_)) => *circuit = Circuit::default(),
+            Ok(_) | Err(Fault::Rejected(_) | Fault::Partial(_)) => {
+                *circuit = Circuit { health: Some(Health::Up), ..Circuit::default() }
+            }
             Err(Fault::Outage(why) | Fault::Unknown(why)) => {
+                circuit.health = Some(Health::Down(why.clone()));
                 circuit.outages = circuit.outages.saturating_add(1);
                 if let Some(beyond) = circuit.outages.checked_sub(OUTAGES_TO_OPEN) {
                     circuit.open = Some((now + LONGEST_REST.min(FIRST_REST * (1 << beyond.min(8))), why.clone()));

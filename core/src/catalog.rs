@@ -5,7 +5,7 @@ use crate::breaker::Breaker;
 use crate::levels::Levels;
 use crate::throttle::Meter;
 use crate::{Connector, Effect, Listing, Masker, Standing, Tool};
-use gaterook_api::{ClientView, Pausable, ToolView};
+use gaterook_api::{ClientView, Health, Pausable, ToolView};
 use gaterook_config::{Config, Endpoint, Env, Invalid, Limits, Mode, Name, ToolRef, suggest};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -132,10 +132,27 @@ impl Catalog {
             let mode = if route.is_listed() { route.standing().mode } else { Mode::Off };
             Some((
                 tool_ref(&route.upstream, route.tool).ok()?,
-                ToolView { mode, until: route.bypass_until, limits: route.limits },
+                ToolView {
+                    mode,
+                    until: route.bypass_until,
+                    limits: route.limits,
+                    description: route.tool.description.into(),
+                    params: route.tool.param_views(),
+                },
             ))
         };
         self.scopes.iter().map(|(name, scope)| (name.clone(), scope.routes.iter().filter_map(view).collect())).collect()
+    }
+
+    pub fn health(&self) -> BTreeMap<Name, Health> {
+        let masked = |health| match health {
+            Health::Down(why) => Health::Down(self.masker.text(&why).into()),
+            up => up,
+        };
+        self.upstreams
+            .iter()
+            .filter_map(|(name, upstream)| Some((name.clone(), masked(upstream.breaker.health()?))))
+            .collect()
     }
 }
 

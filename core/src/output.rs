@@ -120,7 +120,11 @@ impl Table {
     }
 
     /// Takes out the first columns, which the connector asked for itself, and keeps at most `max_rows` of the rest.
-    pub fn take_first<T: for<'a> From<&'a str>>(&mut self, columns: usize, max_rows: usize) -> Option<Vec<Vec<Option<T>>>> {
+    pub fn take_first<T: for<'a> From<&'a str>>(
+        &mut self,
+        columns: usize,
+        max_rows: usize,
+    ) -> Option<Vec<Vec<Option<T>>>> {
         let (all, width) = (std::mem::take(&mut self.cells), self.columns.len());
         (self.cut.is_none() && (1..=width).contains(&columns)).then_some(())?;
         let cell = |slot: &Slot| (slot.form != Form::Null).then(|| self.text[slot.range.clone()].into());

@@ -1,8 +1,8 @@
 //! The commit guard: what a change turns out to do is held against what was reviewed.
 
 use crate::Fault;
-use gaterook_api::Allowance;
 use gaterook_api::effect::{Count, Impact, Preview, Verb};
+use gaterook_api::{Allowance, show};
 use std::collections::BTreeMap;
 
 /// What a change was approved to do.
@@ -39,7 +39,7 @@ impl Terms {
         let Some(preview) = preview else { return Self { capture: Capture::IfPossible, ..Self::default() } };
         Self {
             reviewed: preview.impacts.clone(),
-            binds_rows: preview.can_bind_rows() && !allow.ceiling,
+            binds_rows: !allow.ceiling,
             is_lenient: allow.max_rows_changed.is_some(),
             capture: if preview.no_undo.is_none() && !allow.without_undo { Capture::Promised } else { Capture::No },
         }
@@ -52,6 +52,12 @@ impl Terms {
     /// Whether a step's rows were counted for the reviewer.
     pub fn counted(&self, step: usize) -> bool {
         self.reviewed.iter().any(|impact| impact.step == step && impact.count.exact().is_some())
+    }
+
+    /// Whether a step may touch only the very rows that were shown.
+    pub fn binds(&self, step: usize) -> bool {
+        let mut impacts = self.reviewed.iter().filter(|impact| impact.step == step);
+        self.binds_rows && !self.is_lenient && self.counted(step) && impacts.all(Impact::is_few)
     }
 }
 
@@ -69,13 +75,14 @@ impl Tally<'_> {
             self.estimated.insert((*step, target.clone(), *verb), rows);
             return self.unforeseen(0);
         };
-        let (most, bound) = match self.terms.binds_rows {
+        let (most, bound) = match self.terms.binds_rows && shown.is_none_or(Impact::is_few) {
             true => (reviewed, shown.and_then(|shown| shown.fingerprint.as_ref())),
             false => (count.ceiling().unwrap_or(reviewed), None),
         };
         if rows > most {
             let ceiling = if most > reviewed { format!(", with a ceiling of {most}") } else { String::new() };
-            Err(beyond(&format!("it would {verb} {rows} rows of {target}, where {reviewed} were reviewed{ceiling}")))
+            let rows = show::count(rows, "row");
+            Err(beyond(&format!("it would {verb} {rows} of {target}, where the review showed {reviewed}{ceiling}")))
         } else if bound.is_some() && bound != real.fingerprint.as_ref() {
             Err(beyond(&format!(
                 "the rows of {target} that it would {verb} are no longer the ones that were reviewed, or their values have changed"
@@ -83,6 +90,22 @@ impl Tally<'_> {
         } else {
             Ok(())
         }
+    }
+
+    /// What a change of schema would destroy. Only a count that was reviewed as exact is a bound.
+    pub fn recount(&mut self, now: &Preview) -> Result<(), Fault> {
+        let terms = self.terms;
+        for shown in terms
+            .reviewed
+            .iter()
+            .filter(|shown| shown.count.exact().is_some() && now.impacts.iter().any(|it| it.step == shown.step))
+        {
+            match now.impacts.iter().find(|impact| (impact.step, &impact.target) == (shown.step, &shown.target)) {
+                Some(impact) if impact.count != Count::Unknown => self.admit(impact)?,
+                _ => return Err(beyond(&format!("{} has grown too large to count", shown.target))),
+            }
+        }
+        Ok(())
     }
 
     /// Rows that triggers or functions wrote in a target.

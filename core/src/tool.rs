@@ -1,6 +1,7 @@
 //! A tool is declared once, and both its JSON Schema and the check of its arguments come from that.
 
 use crate::Recalled;
+use gaterook_api::ParamView;
 use gaterook_config::{Mode, suggest};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
@@ -90,6 +91,15 @@ impl Tool {
             Effect::Reads => Mode::ReadOnly,
             Effect::Changes => Mode::Approval,
         }
+    }
+
+    pub(crate) fn param_views(&self) -> Vec<ParamView> {
+        let view = |param: &Param| ParamView {
+            name: param.name.into(),
+            is_text: matches!(param.kind, Kind::Text { .. }),
+            description: param.description.into(),
+        };
+        self.routed_params().filter(|param| param.name != CONNECTION.name).map(view).collect()
     }
 
     /// Its own parameters and the gateway's.

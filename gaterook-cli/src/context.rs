@@ -1,8 +1,9 @@
 //! What every command has: the home, the way to the daemon, and the way to ask the operator.
 
-use crate::{Done, failed, show, terminal};
+use crate::{Done, failed, terminal};
 use clap::Args;
 use gaterook_api::routes::{Access, Apply, Route, ShowSetup, Status};
+use gaterook_api::show;
 use gaterook_api::{Admin, ChangesView, Failure, FailureKind, Home, read_secret_file};
 use gaterook_config::{Config, Name};
 use secrecy::SecretString;

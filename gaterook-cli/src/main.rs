@@ -4,9 +4,7 @@ mod bridge;
 mod commands;
 mod context;
 mod demo;
-mod effect;
 mod gaterookd;
-mod show;
 mod terminal;
 
 use clap::error::{ContextKind, ContextValue};
@@ -37,13 +35,16 @@ To begin:
   gaterook connection add shop postgres://app@localhost/shop --env dev
   gaterook endpoint add debug --connection shop
   gaterook client add editor --endpoint debug
+  gaterook tui
 
 Exit codes: 0 done, 1 failed, 2 usage, 3 refused, 4 daemon not running or locked";
 
 #[derive(Subcommand)]
 enum Command {
-    /// Watch a scripted agent fix a stuck order, in a throwaway home
+    /// Review a scripted agent's work on a generated shop, in a throwaway home
     Demo,
+    /// Open the dashboard: the approval queue, activity and set-up
+    Tui,
     /// Create the home and set the operator passphrase
     Init,
     /// Show whether the daemon is running, and what waits
@@ -62,6 +63,8 @@ enum Command {
     Undo {
         /// The change's handle, or its call's id in the audit
         id: CallId,
+        #[command(flatten)]
+        room: approval::Room,
     },
     /// Sum up use, refusals, waits and latency
     Insights(audit::Search),
@@ -109,6 +112,7 @@ fn run(command: Command, options: Options) -> Done {
     let context = &Context::new(options)?;
     match command {
         Command::Demo => demo::run(context),
+        Command::Tui => daemon::dashboard(context, None),
         Command::Init => daemon::init(context),
         Command::Status => daemon::status(context),
         Command::Unlock(unlock) => unlock.run(context),
@@ -116,7 +120,7 @@ fn run(command: Command, options: Options) -> Done {
         Command::ResumeCalls => commands::resume(context, Pausable::Everything),
         Command::Explain(call) => call.explain(context),
         Command::Call(call) => call.play(context),
-        Command::Undo { id } => approval::undo(context, id),
+        Command::Undo { id, room } => approval::undo(context, id, room.into()),
         Command::Insights(search) => insights::run(context, search),
         Command::Connection(command) => command.run(context),
         Command::Endpoint(command) => command.run(context),

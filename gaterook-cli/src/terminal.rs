@@ -2,6 +2,7 @@
 
 use crate::failed;
 use gaterook_api::Failure;
+use gaterook_api::show::{BAR, BROKEN_BAR, json, pieces, visible};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use secrecy::SecretString;
 use serde::Serialize;
@@ -10,23 +11,16 @@ use std::fmt::Display;
 use std::fs::File;
 use std::io::{BufRead, BufReader, IsTerminal, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
-use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 static PRINTED: AtomicBool = AtomicBool::new(false);
 
 /// A result, on stdout.
 pub fn print(text: impl Display) {
-    write_out(format!("{}\n", visible(&text.to_string())).as_bytes());
+    write_out(format!("{}\n", fitted(text)).as_bytes());
 }
 
 pub fn print_json<T: Serialize + ?Sized>(value: &T) {
     write_out(format!("{}\n", json(value)).as_bytes());
-}
-
-/// JSON that is safe on a terminal too.
-pub fn json<T: Serialize + ?Sized>(value: &T) -> String {
-    let units = |c: char| c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect();
-    escape(&serde_json::json!(value).to_string(), units)
 }
 
 pub fn has_printed() -> bool {
@@ -49,91 +43,26 @@ pub fn write_out(text: &[u8]) {
 
 /// Anything else, on stderr.
 pub fn remark(text: impl Display) {
-    let _ = writeln!(std::io::stderr(), "{}", visible(&text.to_string()));
+    let _ = writeln!(std::io::stderr(), "{}", fitted(text));
 }
 
-pub fn visible(text: &str) -> String {
-    escape(text, |c| format!("\\u{{{:x}}}", u32::from(c)))
-}
-
-/// Spells out each character that could move the cursor, reorder a line, or not show at all.
-fn escape(text: &str, spell: impl Fn(char) -> String) -> String {
-    let is_hidden = |c: char| {
-        let formats = matches!(c, '\u{ad}' | '\u{34f}' | '\u{61c}' | '\u{115f}' | '\u{1160}' | '\u{180e}' | '\u{3164}')
-            || matches!(c, '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{206f}' | '\u{feff}')
-            || matches!(c, '\u{ffa0}' | '\u{fff9}'..='\u{fffb}' | '\u{e0000}'..='\u{e0fff}');
-        formats || (c.is_control() && c != '\n' && c != '\t')
-    };
-    text.chars().fold(String::with_capacity(text.len()), |mut shown, c| {
-        if is_hidden(c) {
-            shown += &spell(c);
-        } else {
-            shown.push(c);
-        }
-        shown
-    })
-}
-
-/// Others' text on one line, so that it cannot pass for a line of ours.
-pub fn one_line(text: &str, max_width: usize) -> String {
-    let text = visible(&text.split_whitespace().collect::<Vec<_>>().join(" "));
-    if text.width() <= max_width {
-        return text;
-    }
-    let mut width = 0;
-    let fits = |c: &char| {
-        width += c.width().unwrap_or(0);
-        width < max_width
-    };
-    text.chars().take_while(fits).chain(['…']).collect()
-}
-
-/// Others' text in full, behind a bar. It is wrapped here, since a line that the terminal wrapped would lose its bar.
-pub fn quoted(text: &str) -> String {
+/// Others' text is wrapped here, since a line that the terminal wrapped would lose its bar.
+fn fitted(text: impl Display) -> String {
     let columns = rustix::termios::tcgetwinsize(std::io::stderr()).map_or(0, |size| usize::from(size.ws_col));
-    let room = if columns < 20 { usize::MAX } else { columns - 5 };
-    let mut lines = Vec::new();
-    for line in visible(&text.replace("\r\n", "\n").replace('\t', "    ")).split('\n') {
-        let (mut part, mut width) = (String::from("  │ "), 0);
-        for c in line.chars() {
-            let c_width = c.width().unwrap_or(0);
-            if width + c_width > room {
-                lines.push(std::mem::replace(&mut part, "  ┆ ".into()));
-                width = 0;
-            }
-            part.push(c);
-            width += c_width;
+    let fit = |line: &str| match line.strip_prefix(BAR).filter(|_| columns >= 20) {
+        Some(words) => {
+            let parts: Vec<_> = pieces(words, columns - 5, columns - 5).collect();
+            format!("{BAR}{}", parts.join(&format!("\n{BROKEN_BAR}")))
         }
-        lines.push(part);
-    }
-    lines.join("\n")
-}
-
-/// Columns that line up. With no rows, `empty` is all that there is to say.
-pub fn table<const N: usize>(heading: [&str; N], rows: impl IntoIterator<Item = [String; N]>, empty: &str) -> String {
-    let rows: Vec<_> = std::iter::once(heading.map(String::from)).chain(rows).map(Vec::from).collect();
-    if rows.len() == 1 { empty.into() } else { aligned(&rows) }
-}
-
-pub fn aligned(rows: &[Vec<String>]) -> String {
-    let width = |i| rows.iter().filter_map(|row| row.get(i)).map(|cell: &String| cell.width()).max().unwrap_or(0);
-    let widths: Vec<_> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
-    let line = |row: &Vec<String>| {
-        let cells =
-            row.iter().zip(&widths).map(|(cell, width)| format!("{cell}{}", " ".repeat(width - cell.width() + 2)));
-        cells.collect::<String>().trim_end().to_owned()
+        None => line.into(),
     };
-    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+    visible(&text.to_string()).split('\n').map(fit).collect::<Vec<_>>().join("\n")
 }
 
 /// The terminal itself, so that stdin stays free for input.
 fn open() -> Option<File> {
     let is_attended = std::io::stdin().is_terminal() || std::io::stderr().is_terminal();
     File::options().read(true).write(true).open("/dev/tty").ok().filter(|_| is_attended)
-}
-
-pub fn is_present() -> bool {
-    open().is_some()
 }
 
 /// None if there is no terminal.
@@ -169,16 +98,4 @@ pub fn ask_secret(question: &str) -> Result<Option<SecretString>, Failure> {
     let ask =
         |_| rpassword::prompt_password(visible(question)).map(SecretString::from).map_err(failed("use the terminal"));
     open().map(ask).transpose()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn others_text_cannot_steer_the_terminal_or_start_a_line() {
-        assert_eq!(visible("a\x1b[2K\r\u{202e}\u{9b}é\n"), "a\\u{1b}[2K\\u{d}\\u{202e}\\u{9b}é\n");
-        assert_eq!(one_line("a\n\nb\x07 日本語", 13), "a b\\u{7} 日…");
-        assert_eq!(quoted("a\r\nApprove? y"), "  │ a\n  │ Approve? y");
-    }
 }

@@ -116,7 +116,8 @@ impl Unlocked {
                 housekeeper.gateway.keep_house(),
                 housekeeper.gateway.settle_doubts(),
                 housekeeper.keep_house(),
-                housekeeper.keep_retention()
+                housekeeper.keep_retention(),
+                crate::notify::keep_notifying(&housekeeper)
             )
         });
         tracing::info!("unlocked; the audit has {} records", verification.records);

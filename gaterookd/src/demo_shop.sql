@@ -3,14 +3,14 @@ BEGIN;
 CREATE TABLE customers (id INTEGER PRIMARY KEY, name TEXT NOT NULL, email TEXT NOT NULL);
 CREATE TABLE orders (
   id INTEGER PRIMARY KEY,
-  customer_id INTEGER NOT NULL REFERENCES customers,
+  customer_id INTEGER NOT NULL REFERENCES customers ON DELETE CASCADE,
   status TEXT NOT NULL CHECK (status IN ('pending', 'shipped')),
   total_cents INTEGER NOT NULL,
   placed_at TEXT NOT NULL
 );
 CREATE TABLE order_events (
   id INTEGER PRIMARY KEY,
-  order_id INTEGER NOT NULL REFERENCES orders,
+  order_id INTEGER NOT NULL REFERENCES orders ON DELETE CASCADE,
   at TEXT NOT NULL,
   event TEXT NOT NULL,
   detail TEXT NOT NULL

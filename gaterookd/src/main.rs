@@ -6,6 +6,7 @@ mod connectors;
 mod daemon;
 mod logging;
 mod mcp;
+mod notify;
 mod offline;
 mod serve;
 mod setup;

@@ -33,5 +33,10 @@ pub fn run() {
         let list = [&["audit", "list"], filter].concat();
         report(&list.join(" "), median(21, || drop(rook.ok(&list))));
     }
+    report(
+        "audit list --search, which nothing matches",
+        median(3, || drop(rook.ok(&["audit", "list", "--search", "zzz"]))),
+    );
+    crate::dashboard::run(&rook);
     report("insights, over all of them", median(3, || drop(rook.ok(&["insights"]))));
 }

@@ -37,6 +37,8 @@ fn each_filter_finds_its_calls_and_show_tells_the_story() {
         (&["--client", "agent", "--decision", "refuse"], 0),
         (&["--decision", "review", "--limit", "1"], 1),
         (&["--trace", TRACE], 1),
+        (&["--search", "set STATUS = 'shipped"], 2),
+        (&["--search", "shipped", "--tool", "sql_query"], 1),
         (&["--since", "1h"], 4),
         (&["--until", "1h"], 0),
     ] {

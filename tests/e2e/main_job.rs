@@ -111,18 +111,19 @@ fn with_no_terminal_the_demo_plays_both_parts_and_leaves_nothing() {
         demo.arg("demo").env_clear().env("HOME", scratch.path()).env("TMPDIR", scratch.path()).output().unwrap();
     let text = String::from_utf8(output.stdout).unwrap();
     assert!(output.status.success(), "{text}{}", String::from_utf8_lossy(&output.stderr));
-    for part in ["scripted", "both parts", "webhook_failed", "1 row changed", "[1001,\"shipped\"", "audit is intact"] {
+    for part in [
+        "scripted",
+        "both parts",
+        "webhook_failed",
+        "1 row changed",
+        "[1001,\"shipped\"",
+        "‹email:",
+        "by cascade",
+        "[156]",
+        "[200]",
+        "audit is intact",
+    ] {
         assert_has!(text, part);
     }
     assert_eq!(scratch.path().read_dir().unwrap().count(), 0);
-}
-
-#[test]
-fn at_a_terminal_the_demo_does_as_it_is_told() {
-    let mut demo = Terminal::run(Command::new(gaterook()).arg("demo"));
-    demo.expect("[a]pprove").answer("a").expect("[1001,\"shipped\"").expect("audit is intact");
-    assert_eq!(demo.exit_code(), 0);
-    let mut demo = Terminal::run(Command::new(gaterook()).arg("demo"));
-    demo.expect("[a]pprove").answer("d").expect("be told").answer("").expect("\"denied\"").expect("[1001,\"pending\"");
-    assert_eq!(demo.exit_code(), 0);
 }

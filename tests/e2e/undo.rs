@@ -120,3 +120,89 @@ fn json_that_text_would_not_restore_is_not_promised() {
     assert_eq!([1, 2, 3].map(|id| is_promised(&format!("DELETE FROM docs WHERE id = {id}"))), [false, false, true]);
     assert!(is_promised("UPDATE docs SET n = 1"));
 }
+
+#[test]
+fn rows_come_back_past_triggers_rounded_keys_and_unique_values() {
+    for database in Database::each() {
+        let trigger = |name: &str, table: &str, action: &str| match database.engine {
+            Engine::Postgres => format!(
+                "CREATE FUNCTION {name}() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN {action}; RETURN new; END $$;
+                 CREATE TRIGGER {name} AFTER INSERT ON {table} FOR EACH ROW EXECUTE FUNCTION {name}()"
+            ),
+            _ => format!("CREATE TRIGGER {name} AFTER INSERT ON {table} FOR EACH ROW BEGIN {action}; END"),
+        };
+        database.run(
+            "CREATE TABLE items (id integer PRIMARY KEY, order_id integer, FOREIGN KEY (order_id) REFERENCES orders (id) ON DELETE CASCADE);
+             CREATE TABLE ranks (id decimal(5, 1) PRIMARY KEY, place integer UNIQUE);
+             INSERT INTO ranks VALUES (1, 3), (2, 2), (3, 1)",
+        );
+        database.run(&trigger("tally", "items", "UPDATE orders SET edits = edits + 1 WHERE id = new.order_id"));
+        database.run("INSERT INTO items VALUES (1, 1001)");
+        let upsert = if database.engine.is_mysql() {
+            "DUPLICATE KEY UPDATE id = id,"
+        } else {
+            "CONFLICT (id) DO UPDATE SET id = excluded.id,"
+        };
+        let (rook, before) = (Rook::serving(&database), database.dump());
+        for sql in [
+            format!(
+                "UPDATE ranks SET place = place + 1{}",
+                if database.engine.is_mysql() { " ORDER BY id" } else { "" }
+            )
+            .as_str(),
+            "DELETE FROM orders WHERE id = 1001",
+            "INSERT INTO orders (id, status) VALUES (7, 'paid'); INSERT INTO items VALUES (2, 7)",
+            "UPDATE ranks SET place = place + 1 WHERE id = 1; UPDATE ranks SET id = id, place = 9 WHERE id = 2",
+            &format!("INSERT INTO ranks VALUES (1.01, 7) ON {upsert} place = 7"),
+        ] {
+            rook.ok(&["undo", &commit(&rook, sql), "--yes"]);
+            assert_eq!(database.dump(), before, "{sql}");
+        }
+    }
+}
+
+#[test]
+fn a_trigger_that_alters_what_comes_back_is_overruled_or_fails_the_undo() {
+    let database = need!(Database::postgres()).with(
+        "CREATE FUNCTION cents() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN new.edits = new.edits + 100; RETURN new; END';
+         CREATE TRIGGER cents BEFORE INSERT ON orders FOR EACH ROW EXECUTE FUNCTION cents()",
+    );
+    let rook = Rook::serving(&database);
+    let handle = commit(&rook, "DELETE FROM orders");
+    assert_has!(rook.effect(&handle).warnings.concat(), "an undo would fire cents on orders");
+    database.run("CREATE TRIGGER again BEFORE UPDATE ON orders FOR EACH ROW EXECUTE FUNCTION cents()");
+    assert_has!(rook.fails(1, &["undo", &handle, "--yes"]), "did not get its edits back exactly");
+    database.run("DROP TRIGGER again ON orders");
+    rook.ok(&["undo", &handle, "--yes"]);
+    assert_eq!(database.edits(), 0);
+}
+
+#[test]
+fn a_login_with_few_rights_can_do_what_it_may_and_is_promised_no_more() {
+    for database in Database::each().filter(|database| database.engine != Engine::Sqlite) {
+        let (url, is_postgres) = (database.url(), database.engine == Engine::Postgres);
+        let user = url.rsplit('/').next().unwrap();
+        database.run(&format!(
+            "CREATE TABLE items (id integer PRIMARY KEY, order_id integer, FOREIGN KEY (order_id) REFERENCES orders (id) ON DELETE CASCADE);
+             INSERT INTO items VALUES (1, 1001);
+             CREATE USER {user} {} '{PASSWORD}'; GRANT SELECT, DELETE ON orders TO {user}; GRANT SELECT ON items TO {user}",
+            if is_postgres { "PASSWORD" } else { "IDENTIFIED BY" }
+        ));
+        let rook = Rook::serving_url(&url.replace("//app:", &format!("//{user}:")), "dev", "", "");
+        let effect = rook.approve(&rook.agent().propose("DELETE FROM orders WHERE id = 1001"))["effect"].take();
+        assert_eq!(effect["impacts"][1]["count"]["exact"], 1, "{effect}");
+        assert_has!(effect, if is_postgres { "may not insert rows of orders" } else { "a cascade may be missed" });
+
+        database.run(&format!("REVOKE DELETE ON orders FROM {user}; GRANT INSERT ON orders TO {user}"));
+        let insert = "INSERT INTO orders (id, status) VALUES (8, 'paid')";
+        assert_has!(rook.effect(&rook.agent().propose(insert)).no_undo.unwrap(), "may not delete rows of orders");
+        if is_postgres {
+            database.run(&format!("GRANT DELETE ON orders TO {user}; ALTER TABLE items ENABLE ROW LEVEL SECURITY"));
+            let handle = commit(&rook, insert);
+            database.run("INSERT INTO items VALUES (2, 8)");
+            assert_has!(rook.fails(1, &["undo", &handle, "--yes"]), "a row of items now refers");
+            database.run("DELETE FROM items");
+            rook.ok(&["undo", &handle, "--yes"]);
+        }
+    }
+}

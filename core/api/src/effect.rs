@@ -27,6 +27,17 @@ words! {
     Verb { Insert = "insert", Update = "update", Delete = "delete" }
 }
 
+impl Verb {
+    /// What takes it back.
+    pub fn opposite(self) -> Self {
+        match self {
+            Self::Insert => Self::Delete,
+            Self::Update => Self::Update,
+            Self::Delete => Self::Insert,
+        }
+    }
+}
+
 /// One kind of change to one table, or the like, by one step of an action.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Impact {
@@ -75,13 +86,14 @@ impl Preview {
     pub fn exact_rows(&self) -> u64 {
         self.impacts.iter().filter_map(|impact| impact.count.exact()).sum()
     }
-
-    pub fn can_bind_rows(&self) -> bool {
-        self.exact_rows() <= MAX_BOUND_ROWS
-    }
 }
 
 impl Impact {
+    /// Whether an approval binds it exactly, and not by a ceiling.
+    pub fn is_few(&self) -> bool {
+        self.count.exact().is_some_and(|rows| rows <= MAX_BOUND_ROWS)
+    }
+
     pub fn new(step: usize, target: impl Into<String>, verb: Verb, count: Count) -> Self {
         Self {
             step,

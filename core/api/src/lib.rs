@@ -9,6 +9,7 @@ mod home;
 mod id;
 pub mod routes;
 pub mod search;
+pub mod show;
 mod views;
 
 pub use client::{Admin, Events, PASSPHRASE_HEADER};

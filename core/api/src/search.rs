@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
 /// Whatever is set must hold. All but the times are asked of a call's receipt, and its later records come with that.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Filter {
     pub client: Option<Name>,
@@ -17,6 +17,8 @@ pub struct Filter {
     pub tool: Option<String>,
     pub decision: Option<Verdict>,
     pub trace: Option<TraceId>,
+    /// Found anywhere in the record, in any ASCII case.
+    pub text: Option<String>,
     /// Changes of set-up instead of calls.
     pub setup: bool,
     pub since: Option<Timestamp>,
@@ -55,7 +57,7 @@ impl Facet {
 impl Filter {
     /// Whether it asks about anything but time.
     pub fn is_selective(&self) -> bool {
-        let Self { client, endpoint, connection, tool, decision, trace, setup, since: _, until: _ } = self;
+        let Self { client, endpoint, connection, tool, decision, trace, text, setup, since: _, until: _ } = self;
         *setup
             || client.is_some()
             || endpoint.is_some()
@@ -63,6 +65,7 @@ impl Filter {
             || tool.is_some()
             || decision.is_some()
             || trace.is_some()
+            || text.is_some()
     }
 
     pub fn admits(&self, facet: &Facet) -> bool {
@@ -81,7 +84,14 @@ impl Filter {
     /// Whether this record is one that a selective filter asks for.
     pub fn selects(&self, event: &Event) -> bool {
         let on_trace = self.trace.is_none() || matches!(event, Event::Call(call) if call.trace == self.trace);
-        on_trace && Facet::of(event).is_some_and(|facet| self.admits(&facet))
+        let holds = |text: String| serde_json::json!(event).to_string().to_ascii_lowercase().contains(&text);
+        on_trace && Facet::of(event).is_some_and(|facet| self.admits(&facet)) && self.needle().is_none_or(holds)
+    }
+
+    /// `text` as it would stand in a record's JSON, in lower case.
+    pub fn needle(&self) -> Option<String> {
+        let json = serde_json::json!(self.text.as_ref()?.to_ascii_lowercase()).to_string();
+        Some(json[1..json.len() - 1].into())
     }
 }
 
@@ -105,6 +115,8 @@ pub struct Page {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Insights {
     pub total: Usage,
+    /// The calls in each of 240 equal stretches of time, if the filter has a start.
+    pub timeline: Vec<u64>,
     pub clients: BTreeMap<Name, Usage>,
     /// By `CONNECTION.TOOL`.
     pub tools: BTreeMap<String, Usage>,

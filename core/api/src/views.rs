@@ -107,7 +107,7 @@ pub struct Activity {
     pub audit_problem: Option<String>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct SetupView {
     /// Rises with each change of `config`.
     pub revision: u64,
@@ -116,6 +116,16 @@ pub struct SetupView {
     /// For each endpoint, the mode and limits in force for each tool.
     pub tools: BTreeMap<Name, BTreeMap<ToolRef, ToolView>>,
     pub clients: Vec<ClientView>,
+    /// Of the connections that have been used since they were set up or the daemon started.
+    pub health: BTreeMap<Name, Health>,
+}
+
+/// How the last exchange with a server went.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Health {
+    Up,
+    Down(String),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -144,6 +154,16 @@ pub struct ToolView {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub until: Option<Timestamp>,
     pub limits: Limits,
+    pub description: String,
+    pub params: Vec<ParamView>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ParamView {
+    pub name: String,
+    /// If not, its value is a number or a flag.
+    pub is_text: bool,
+    pub description: String,
 }
 
 /// What logging in to a server showed.
@@ -192,6 +212,19 @@ pub struct Allowance {
     /// Bind the number of rows, and not the rows themselves.
     pub ceiling: bool,
     pub without_undo: bool,
+}
+
+impl Allowance {
+    /// None if it relaxes nothing.
+    pub fn describe(&self) -> Option<String> {
+        let relaxed = [
+            self.write_timeout.map(|time| format!("write_timeout {time}")),
+            self.max_rows_changed.map(|rows| format!("max_rows_changed {rows}")),
+            self.ceiling.then(|| "a ceiling in place of the rows".into()),
+            self.without_undo.then(|| "no undo".into()),
+        ];
+        relaxed.into_iter().flatten().reduce(|one, other| format!("{one} and {other}")).map(|all| format!("with {all}"))
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -20,15 +20,15 @@ pub(crate) use journal::Journal;
 
 use crate::mask::Recall;
 use crate::throttle::Throttle;
-use crate::{Approvals, Audit, Catalog, ClientId, Listing, Reply, Request};
+use crate::{Approvals, Audit, Catalog, ClientId, Listing, MAX_WAITING, Reply, Request};
 use admit::{Admitted, Attempt};
-use gaterook_api::{CallId, TraceId, Verdict};
+use gaterook_api::{CallId, RequestView, TraceId, Verdict};
 use parking_lot::Mutex;
 use refusal::Refusal;
 use serde_json::{Map, Value};
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, broadcast, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -40,6 +40,7 @@ pub struct Gateway {
     recall: Recall,
     /// Wakes the calls that are held, whenever any request changes state.
     moved: Notify,
+    arrivals: broadcast::Sender<RequestView>,
     /// Held while a request's effect is worked out, so that it is done once.
     previewing: Mutex<HashMap<CallId, Weak<tokio::sync::Mutex<()>>>>,
     /// Outcomes that the store would not take. They are reported all the same, and saved when it can.
@@ -87,6 +88,7 @@ impl Gateway {
             moved: Notify::new(),
             unsaved: Mutex::default(),
             previewing: Mutex::default(),
+            arrivals: broadcast::Sender::new(MAX_WAITING),
             running: TaskTracker::new(),
             recall: Recall::default(),
             halts: Mutex::new(Halts { reads: closing.child_token(), stored: abandoning.child_token() }),
@@ -131,6 +133,11 @@ impl Gateway {
 
     pub fn catalog(&self) -> Arc<Catalog> {
         self.catalog.borrow().clone()
+    }
+
+    /// Each call that starts to wait for a person.
+    pub fn arrivals(&self) -> broadcast::Receiver<RequestView> {
+        self.arrivals.subscribe()
     }
 
     pub fn watch_catalog(&self) -> watch::Receiver<Arc<Catalog>> {

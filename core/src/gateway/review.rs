@@ -40,7 +40,7 @@ impl Gateway {
     /// Run this to its end: dropped midway, it may leave a request that is running and never starts.
     pub async fn approve(self: &Arc<Self>, approval: Approve, by: Actor) -> Result<RequestView, Failure> {
         let Approve { id, digest, allow, confirmed } = approval;
-        let Allowance { write_timeout, max_rows_changed, ceiling, without_undo } = allow;
+        let Allowance { write_timeout, max_rows_changed, .. } = allow;
         Overrides { write_timeout, max_rows_changed, ..Overrides::default() }.validate()?;
         self.previewed(id, false).await?;
         let mut request = self.pending(id).await?;
@@ -65,18 +65,7 @@ impl Gateway {
         // Asking the server took time, and the window may have closed.
         self.pending(id).await?;
         request.state = State::Running;
-        let lifted = [
-            write_timeout.map(|time| format!("write_timeout {time}")),
-            max_rows_changed.map(|rows| format!("max_rows_changed {rows}")),
-            ceiling.then(|| "a ceiling in place of the rows".into()),
-            without_undo.then(|| "no undo".into()),
-        ];
-        let reason = lifted
-            .into_iter()
-            .flatten()
-            .reduce(|one, other| format!("{one} and {other}"))
-            .map(|limits| format!("with {limits}"));
-        let approved = Move { state: State::Running, by, digest: Some(digest), reason };
+        let approved = Move { state: State::Running, by, digest: Some(digest), reason: allow.describe() };
         if !self.approvals.advance(State::Pending, request.clone(), vec![Event::Request(approved)]).await? {
             return Err(self.already_decided(id).await);
         }

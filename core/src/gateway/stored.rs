@@ -42,8 +42,9 @@ impl Gateway {
             Submitted::Stored => {
                 if request.state == State::Running {
                     self.start(Recorded(()), request.clone(), route.clone(), plan, Allowance::default());
-                } else if request.class.changes() {
+                } else {
                     self.preview_soon(request.id);
+                    let _ = self.arrivals.send(request.view(&attempt.masker));
                 }
                 (request, false)
             }

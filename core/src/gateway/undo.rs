@@ -4,7 +4,8 @@ use super::Gateway;
 use crate::catalog::Route;
 use crate::{ClientId, Image, ImageState, Plan, Request, Submitted, decide, random};
 use gaterook_api::audit::Receipt;
-use gaterook_api::{CallId, Failure, FailureKind, RequestView, Rule, Verdict};
+use gaterook_api::effect::Preview;
+use gaterook_api::{CallId, Failure, FailureKind, RequestView, Rule, State, Verdict};
 use jiff::Timestamp;
 use serde_json::json;
 
@@ -65,9 +66,13 @@ impl Gateway {
             Some(Image { state: ImageState::Spent, .. }) => "it has been undone already, or its undo is running".into(),
             Some(Image { state: ImageState::Prepared, .. }) => "it is not known to have committed".into(),
             Some(Image { state: ImageState::Void, .. }) => "it was rolled back".into(),
-            None => self.request(id).await?.and_then(|request| request.preview?.no_undo).unwrap_or_else(|| {
-                "no image of it is kept: it changed nothing, could not be captured, or is older than undo_window".into()
-            }),
+            None => match self.request(id).await? {
+                Some(request) if request.state != State::Completed => format!("its state is `{}`", request.state),
+                Some(Request { preview: Some(Preview { no_undo: Some(why), .. }), .. }) => why,
+                _ => {
+                    "no image of it is kept: it changed nothing, was not captured, or is older than undo_window".into()
+                }
+            },
         };
         Err(FailureKind::Conflict.because(format!("{id} cannot be undone: {why}")))
     }

@@ -40,7 +40,9 @@ pub(super) fn find(text: &[u8], spans: &mut Vec<Span>) {
         from = match &found {
             Some(span) => span.range.end,
             // The rest of a hash holds nothing.
-            None if byte_at(text, end).is_ascii_alphabetic() && before(text, start, 1) != b'%' => scan::past_word(text, end),
+            None if byte_at(text, end).is_ascii_alphabetic() && before(text, start, 1) != b'%' => {
+                scan::past_word(text, end)
+            }
             None => end,
         };
         spans.extend(found);

@@ -22,7 +22,9 @@ pub fn is_plain_json(text: &[u8]) -> bool {
     // The last eight overlap the others, which is quicker than taking the rest one by one.
     let (eights, _) = text.as_chunks();
     match text.last_chunk() {
-        Some(last) => eights.iter().chain([last]).fold(0, |any, bytes| any | stops(u64::from_le_bytes(*bytes))) & HIGH == 0,
+        Some(last) => {
+            eights.iter().chain([last]).fold(0, |any, bytes| any | stops(u64::from_le_bytes(*bytes))) & HIGH == 0
+        }
         None => until(text, 0, stops) == text.len(),
     }
 }

@@ -1,8 +1,9 @@
+use crate::Done;
 use crate::context::Context;
-use crate::terminal::{self, table};
-use crate::{Done, effect, show};
+use crate::terminal;
 use gaterook_api::audit::Event;
 use gaterook_api::routes::{Approve, Deny, ListRequests, ProposeUndo, ShowRequest};
+use gaterook_api::show::{self, effect, table};
 use gaterook_api::{Allowance, CallId, Failure, FailureKind, RequestView, State, Verdict};
 use gaterook_config::Period;
 use std::collections::HashSet;
@@ -37,12 +38,8 @@ pub enum Command {
         /// Run it even if nothing can be kept to undo it
         #[arg(long)]
         without_undo: bool,
-        /// Let this one action change up to this many rows beyond those that were counted
-        #[arg(long, value_name = "ROWS")]
-        max_rows_changed: Option<u32>,
-        /// Let this one action run for this long, whatever the policy says
-        #[arg(long, value_name = "TIME")]
-        write_timeout: Option<Period>,
+        #[command(flatten)]
+        room: Room,
     },
     /// Refuse a request. This needs no passphrase
     Deny {
@@ -56,6 +53,22 @@ pub enum Command {
     Watch,
 }
 
+#[derive(clap::Args)]
+pub struct Room {
+    /// Let this one action change up to this many rows beyond those that were counted
+    #[arg(long, value_name = "ROWS")]
+    max_rows_changed: Option<u32>,
+    /// Let this one action run for this long, whatever the policy says
+    #[arg(long, value_name = "TIME")]
+    write_timeout: Option<Period>,
+}
+
+impl From<Room> for Allowance {
+    fn from(Room { max_rows_changed, write_timeout }: Room) -> Self {
+        Self { max_rows_changed, write_timeout, ..Self::default() }
+    }
+}
+
 impl Command {
     pub fn run(self, context: &Context) -> Done {
         match self {
@@ -64,15 +77,17 @@ impl Command {
                 table(heading, requests.iter().map(row), "Nothing waits.")
             }),
             Self::Show { id, refresh } => context.print(&context.call(&ShowRequest { id, refresh })?, show::request),
-            Self::Approve { id, digest, ceiling, without_undo, max_rows_changed, write_timeout } => {
+            Self::Approve { id, digest, ceiling, without_undo, room } => {
                 let mut request = look_up(context, id)?;
                 if request.state != State::Pending {
                     return Err(request.not_waiting());
                 }
                 terminal::remark(show::request(&request));
+                let allow = Allowance { ceiling, without_undo, ..room.into() };
+                allow.describe().inspect(|relaxed| terminal::remark(format_args!("It would run {relaxed}.")));
                 context.confirm(&question(&request))?;
                 request.digest = digest.unwrap_or(request.digest);
-                approve(context, &request, Allowance { write_timeout, max_rows_changed, ceiling, without_undo })
+                approve(context, &request, allow)
             }
             Self::Deny { id, reason } => deny(context, id, reason),
             Self::Watch => watch(context),
@@ -84,13 +99,13 @@ pub fn look_up(context: &Context, id: CallId) -> Result<RequestView, Failure> {
     context.call(&ShowRequest { id, refresh: false })
 }
 
-pub fn undo(context: &Context, id: CallId) -> Done {
+pub fn undo(context: &Context, id: CallId, allow: Allowance) -> Done {
     let request = context.call(&ProposeUndo { id })?;
     let RequestView { connection, target, .. } = &request;
     terminal::remark(format_args!("Undo of {id}, on {connection} ({}) {target}", show::env(request.env)));
     request.effect.iter().for_each(|preview| terminal::remark(effect::describe(preview, true)));
     match context.confirm("Restore this?") {
-        Ok(()) => approve(context, &request, Allowance::default()),
+        Ok(()) => approve(context, &request, allow),
         declined => context.call(&Deny { id: request.id, reason: None }).and(declined),
     }
 }
@@ -179,6 +194,7 @@ fn watch_once(context: &Context, seen: &mut HashSet<CallId>) -> Done {
     seen.retain(|id| waiting.iter().any(|request| request.id == *id));
     if let Some(request) = waiting.iter().find(|request| seen.insert(request.id)) {
         let request = &look_up(context, request.id)?;
+        gaterook_tui::alert(&show::headline(request));
         context.print(request, |request| format!("\n{}", show::request(request)))?;
         if !context.options.json && request.state == State::Pending {
             review(context, request)?.unwrap_or_else(terminal::remark);
@@ -206,5 +222,5 @@ fn row(request: &RequestView) -> [String; 6] {
     };
     let (id, client, class) = (request.id.to_string(), request.client.to_string(), request.class.to_string());
     let connection = format!("{} ({})", request.connection, show::env(request.env));
-    [id, state, client, connection, class, show::gist(request.arguments.values())]
+    [id, state, client, connection, class, show::gist(&request.arguments, 70)]
 }

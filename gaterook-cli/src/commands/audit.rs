@@ -1,9 +1,10 @@
 use super::export;
 use crate::context::Context;
-use crate::{Done, gaterookd, show, terminal};
+use crate::{Done, gaterookd, terminal};
 use gaterook_api::audit::{Event, Record, Verification};
 use gaterook_api::routes::{Acknowledge, AuditKey, ListAudit, ShowAudit, VerifyAudit};
 use gaterook_api::search::{Cursor, Filter};
+use gaterook_api::show;
 use gaterook_api::{Failure, FailureKind, TraceId, Verdict};
 use gaterook_config::{Name, Period};
 use jiff::Timestamp;
@@ -68,6 +69,9 @@ pub struct Search {
     /// A trace id, or a whole W3C traceparent
     #[arg(long, value_name = "ID")]
     trace: Option<TraceId>,
+    /// Only calls whose receipt holds this text, such as a table's name
+    #[arg(long, value_name = "TEXT")]
+    search: Option<String>,
     #[command(flatten)]
     times: Times,
 }
@@ -100,10 +104,11 @@ pub enum Format {
 
 impl Search {
     pub fn filter(self) -> Filter {
-        let Self { client, endpoint, connection, tool, decision, trace, times: Times { since, until } } = self;
+        let Self { client, endpoint, connection, tool, decision, trace, search: text, times: Times { since, until } } =
+            self;
         let (of_tool, tool) = tool.map(|(connection, tool)| (connection, tool.to_string())).unzip();
         let connection = of_tool.flatten().or(connection);
-        Filter { client, endpoint, connection, tool, decision, trace, setup: false, since, until }
+        Filter { client, endpoint, connection, tool, decision, trace, text, setup: false, since, until }
     }
 }
 
@@ -193,9 +198,7 @@ fn export(context: &Context, mut filter: Filter, format: Format) -> Done {
         let page = context.call(&ListAudit { filter: filter.clone(), from, limit: 2000 })?;
         heading.take().inspect(|heading| terminal::write_out(format!("{heading}\n").as_bytes()));
         terminal::write_out(&match format {
-            Format::Jsonl => {
-                page.records.iter().flat_map(|record| (terminal::json(record) + "\n").into_bytes()).collect()
-            }
+            Format::Jsonl => page.records.iter().flat_map(|record| (show::json(record) + "\n").into_bytes()).collect(),
             Format::Csv => export::rows(&page.records).map_err(|cause| FailureKind::Failed.because(cause))?,
         });
         next = page.next;

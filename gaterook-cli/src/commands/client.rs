@@ -1,7 +1,8 @@
 use crate::context::Context;
-use crate::terminal::{self, table};
-use crate::{Done, bridge, failed, show};
+use crate::terminal;
+use crate::{Done, bridge, failed};
 use gaterook_api::routes::{AddClient, IssueToken, RevokeClient, ShowSetup};
+use gaterook_api::show::{self, table};
 use gaterook_api::{ClientView, Failure, write_private};
 use gaterook_config::{Name, Period};
 use serde_json::{Value, json};
@@ -76,11 +77,6 @@ pub fn add(context: &Context, client: AddClient) -> Result<Value, Failure> {
 }
 
 fn row(client: &ClientView) -> [String; 4] {
-    let state = match (client.revoked_at, client.expires_at) {
-        (Some(_), _) => "revoked".into(),
-        _ if !client.is_valid() => "expired".into(),
-        (_, Some(expiry)) => format!("expires {}", show::until(expiry)),
-        _ => "active".into(),
-    };
+    let state = show::client_state(client);
     [client.name.to_string(), client.endpoint.to_string(), state, show::time(client.created_at)]
 }

@@ -1,8 +1,9 @@
-use super::{find, must_be_new, pause, resume, set_limits, state};
+use super::{find, must_be_new, pause, resume, set_limits};
 use crate::context::{Context, Review};
-use crate::terminal::{self, table};
-use crate::{Done, failed, show};
+use crate::terminal;
+use crate::{Done, failed};
 use gaterook_api::routes::{ShowRoutine, ShowSetup, TestConnection};
+use gaterook_api::show::{self, state, table};
 use gaterook_api::{Change, Checkup, Failure, FailureKind, Pausable, SetupView, read_secret_file};
 use gaterook_config::{Address, Connection, Env, Name, Password, Path as Rule};
 use serde_json::{Value, json};
@@ -93,7 +94,7 @@ impl Command {
             Self::Show { name } => {
                 let mut setup = context.call(&ShowSetup {})?;
                 let connection = find("connection", &mut setup.config.connections, &name)?.clone();
-                context.print(&view(&setup, &name, &connection), |_| describe(&setup, &name, &connection))
+                context.print(&view(&setup, &name, &connection), |_| show::connection(&setup, &name, &connection))
             }
             Self::Test { name } => {
                 let checkup = test(context, &name)?;
@@ -166,9 +167,9 @@ fn trust(context: &Context, name: &Name, routine: String) -> Done {
     let routine = context.call(&ShowRoutine { connection: name.clone(), name: routine })?;
     terminal::remark(format_args!(
         "{}\nScope and masks do not reach inside it, and what it calls is not pinned.",
-        terminal::quoted(routine.definition.trim_end())
+        show::quoted(routine.definition.trim_end())
     ));
-    context.confirm(&format!("Trust {}?", terminal::one_line(&routine.name, 200)))?;
+    context.confirm(&format!("Trust {}?", show::one_line(&routine.name, 200)))?;
     context.print_changes(&context.edit(Review::None, |config| {
         find("connection", &mut config.connections, name)?.trust.insert(routine.name, routine.digest);
         Ok(())
@@ -249,7 +250,7 @@ fn ask_password(connection: &Connection) -> Result<Option<Password>, Failure> {
 }
 
 fn answers(name: &Name, server: &str) -> String {
-    format!("`{name}` answers: {}", terminal::one_line(server, 100))
+    format!("`{name}` answers: {}", show::one_line(server, 100))
 }
 
 fn view(setup: &SetupView, name: &Name, connection: &Connection) -> Value {
@@ -257,33 +258,4 @@ fn view(setup: &SetupView, name: &Name, connection: &Connection) -> Value {
     view["name"] = json!(name);
     view["state"] = state(setup, Pausable::Connection(name.clone())).into();
     view
-}
-
-fn describe(setup: &SetupView, name: &Name, connection: &Connection) -> String {
-    let endpoints = setup.config.endpoints.iter().filter(|(_, endpoint)| endpoint.connections.contains(name));
-    let limits = setup.config.policy(connection.env).tightened_by(&connection.limits).entries();
-    let mut lines = vec![
-        format!(
-            "Connection {name} ({}, {})",
-            show::env(connection.env),
-            state(setup, Pausable::Connection(name.clone()))
-        ),
-        format!("  {:<20}{}", "url", connection.url),
-        format!("  {:<20}{}", "password", if connection.password.is_some() { "in the vault" } else { "none" }),
-        format!("  {:<20}{}", "endpoints", show::list(endpoints.map(|(name, _)| name))),
-    ];
-    lines.extend(connection.ca.as_ref().map(|_| format!("  {:<20}{}", "ca", "its own, in place of the system's")));
-    lines.extend(
-        connection.client_cert.as_ref().map(|_| format!("  {:<20}{}", "client_cert", "its key is in the vault")),
-    );
-    lines.extend(connection.trust.keys().map(|routine| format!("  {:<20}{routine}", "trust")));
-    let rules = [("allow", &connection.allow), ("deny", &connection.deny), ("mask", &connection.mask)];
-    lines.extend(
-        rules
-            .iter()
-            .filter(|(_, rules)| !rules.is_empty())
-            .map(|(key, rules)| format!("  {key:<20}{}", show::list(*rules))),
-    );
-    lines.extend(limits.into_iter().map(|(key, value)| format!("  {key:<20}{value}")));
-    lines.join("\n")
 }

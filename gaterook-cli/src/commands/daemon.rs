@@ -1,12 +1,14 @@
-//! `init`, `status` and `unlock`.
+//! `init`, `status`, `unlock` and `tui`.
 
 use crate::context::Context;
-use crate::show::count;
-use crate::{Done, gaterookd, terminal};
+use crate::{Done, failed, gaterookd, terminal};
 use gaterook_api::routes::{self, Recover, Status};
+use gaterook_api::show::count;
 use gaterook_api::{Admin, Failure, FailureKind, StatusView, read_secret_file};
+use gaterook_tui::Captions;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::json;
+use std::io::IsTerminal;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -43,6 +45,18 @@ pub fn status(context: &Context) -> Done {
         Some(Some(problem)) => Err(FailureKind::Failed.because(format!("calls are refused: {problem}"))),
         Some(None) => Ok(()),
     }
+}
+
+pub fn dashboard(context: &Context, captions: Option<Captions>) -> Done {
+    if !std::io::stdin().is_terminal() || !std::io::stdout().is_terminal() || context.options.json {
+        return Err(FailureKind::Usage.because("the dashboard needs a terminal; `gaterook approval watch` does not"));
+    } else if !context.home.is_initialised() {
+        context.call(&Status {})?;
+    }
+    let is_given = context.options.passphrase_file.is_some() || context.passphrase.get().is_some();
+    let passphrase = is_given.then(|| context.passphrase()).transpose()?;
+    let dashboard = gaterook_tui::run(context.home.clone(), passphrase, captions);
+    context.runtime.block_on(dashboard).map_err(failed("use the terminal"))
 }
 
 impl Unlock {
@@ -91,7 +105,7 @@ fn describe(status: &StatusView) -> String {
         text += &format!("\n  Set-up   {}", set_up.map(|(number, noun)| count(number, noun)).join(", "));
         text += &format!("\n  Waiting  {}", count(activity.pending, "request"));
         if !activity.paused.is_empty() {
-            text += &format!("\n  Paused   {}", crate::show::list(&activity.paused));
+            text += &format!("\n  Paused   {}", gaterook_api::show::list(&activity.paused));
         }
     }
     text

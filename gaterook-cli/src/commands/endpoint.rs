@@ -1,8 +1,8 @@
-use super::{find, must_be_new, pause, resume, set_limits, state};
+use super::{find, must_be_new, pause, resume, set_limits};
+use crate::Done;
 use crate::context::{Context, Review};
-use crate::terminal::table;
-use crate::{Done, show};
 use gaterook_api::routes::{Bypass, ShowSetup};
+use gaterook_api::show::{self, state, table};
 use gaterook_api::{FailureKind, Pausable, SetupView};
 use gaterook_config::{Config, Endpoint, Env, Mode, Name, Period, ToolRef};
 use serde_json::{Value, json};

@@ -47,12 +47,12 @@ pub fn rows(records: &[Record]) -> Result<Vec<u8>, csv::Error> {
 /// An apostrophe goes before text that a spreadsheet would take for a formula, a number, a date or a truth value.
 fn cell(value: Value) -> String {
     let Value::String(text) = value else {
-        return if value.is_null() { String::new() } else { crate::terminal::json(&value) };
+        return if value.is_null() { String::new() } else { gaterook_api::show::json(&value) };
     };
     let is_word = text.starts_with(|c: char| c.is_ascii_alphanumeric());
     let is_value = text.chars().all(|c| c.is_ascii_digit() || "eE.,:/-+% ".contains(c))
         || ["true", "false"].contains(&&*text.to_lowercase());
-    format!("{}{}", if is_word && !is_value { "" } else { "'" }, crate::terminal::visible(&text))
+    format!("{}{}", if is_word && !is_value { "" } else { "'" }, gaterook_api::show::visible(&text))
 }
 
 #[cfg(test)]

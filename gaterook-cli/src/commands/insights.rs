@@ -1,10 +1,10 @@
 use super::audit::Search;
+use crate::Done;
 use crate::context::Context;
-use crate::terminal::table;
-use crate::{Done, show};
 use gaterook_api::State;
 use gaterook_api::routes::ShowInsights;
 use gaterook_api::search::{Insights, Usage};
+use gaterook_api::show::{self, table};
 use jiff::{SignedDuration, Timestamp};
 
 pub fn run(context: &Context, search: Search) -> Done {
@@ -15,7 +15,7 @@ pub fn run(context: &Context, search: Search) -> Done {
 }
 
 fn describe(insights: &Insights, since: Timestamp) -> String {
-    let Insights { total, clients, tools, refusals, reviews, wait } = insights;
+    let Insights { total, clients, tools, refusals, reviews, wait, .. } = insights;
     let mut parts = vec![format!("{} since {}", show::count(total.calls, "call"), show::time(since))];
     if total.calls > 0 {
         parts.push(usage("CLIENT", clients.iter().map(|(name, usage)| (name.as_str(), usage))));

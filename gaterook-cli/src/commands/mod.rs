@@ -14,7 +14,7 @@ pub mod playground;
 use crate::Done;
 use crate::context::Context;
 use gaterook_api::routes::{Pause, Resume};
-use gaterook_api::{Failure, FailureKind, Pausable, SetupView};
+use gaterook_api::{Failure, FailureKind, Pausable};
 use gaterook_config::{Name, Overrides};
 use std::collections::BTreeMap;
 
@@ -42,14 +42,4 @@ pub fn pause(context: &Context, what: Pausable) -> Done {
 pub fn resume(context: &Context, what: Pausable) -> Done {
     context.call(&Resume { what: what.clone() })?;
     context.done(format_args!("Resumed {what}."))
-}
-
-fn state(setup: &SetupView, what: Pausable) -> &'static str {
-    if setup.paused.contains(&what) {
-        "paused"
-    } else if setup.paused.contains(&Pausable::Everything) {
-        "stopped"
-    } else {
-        "active"
-    }
 }

@@ -1,10 +1,10 @@
 //! `explain` and `call`.
 
+use crate::Done;
 use crate::context::Context;
-use crate::terminal::{one_line, table};
-use crate::{Done, show};
 use gaterook_api::routes::{Explain, Play, Trial};
-use gaterook_api::{Explanation, Failure, FailureKind};
+use gaterook_api::show;
+use gaterook_api::{Failure, FailureKind};
 use gaterook_config::Name;
 
 #[derive(clap::Args)]
@@ -19,7 +19,7 @@ pub struct Call {
 
 impl Call {
     pub fn explain(self, context: &Context) -> Done {
-        context.print(&context.call(&Explain { call: self.trial()? })?, describe)
+        context.print(&context.call(&Explain { call: self.trial()? })?, show::explanation)
     }
 
     pub fn play(self, context: &Context) -> Done {
@@ -49,18 +49,4 @@ impl Call {
         }
         Ok(trial)
     }
-}
-
-fn describe(explanation: &Explanation) -> String {
-    let Explanation { decision, rule, reason, connection, class, mode, limits } = explanation;
-    let facts = [
-        ("Decision", Some(format!("{decision}, by rule {rule}"))),
-        ("Because", Some(one_line(reason, 600))),
-        ("Connection", connection.as_ref().map(Name::to_string)),
-        ("Class", class.map(|class| class.to_string())),
-        ("Mode", mode.map(|mode| mode.to_string())),
-    ];
-    let facts: String = facts.into_iter().filter_map(|(name, value)| Some(format!("{name:<12}{}\n", value?))).collect();
-    let limits = limits.iter().map(|limit| [limit.key.clone(), limit.value.clone(), limit.source.clone()]);
-    format!("{facts}\n{}", table(["LIMIT", "VALUE", "FROM"], limits, ""))
 }

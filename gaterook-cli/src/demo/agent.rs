@@ -1,7 +1,8 @@
-//! A scripted MCP client. It starts the bridge as an AI app would, and prints what passes.
+//! A scripted MCP client. It starts the bridge as an AI app would, and can print what passes.
 
 use crate::failed;
-use crate::terminal::{print, quoted};
+use crate::terminal::print;
+use gaterook_api::show::quoted;
 use gaterook_api::{Failure, FailureKind};
 use serde_json::{Value, json};
 use std::io::{self, BufRead, BufReader, PipeReader, PipeWriter, Write};
@@ -12,10 +13,11 @@ pub struct Agent {
     from_bridge: BufReader<PipeReader>,
     bridge: Child,
     requests: u32,
+    is_aloud: bool,
 }
 
 impl Agent {
-    pub fn connect(settings: &Value) -> Result<Self, Failure> {
+    pub fn connect(settings: &Value, is_aloud: bool) -> Result<Self, Failure> {
         let entry = &settings["mcpServers"]["gaterook"];
         let start = || {
             let ((its_input, to_bridge), (from_bridge, its_output)) = (io::pipe()?, io::pipe()?);
@@ -25,7 +27,7 @@ impl Agent {
                 .stdin(its_input)
                 .stdout(its_output)
                 .spawn()?;
-            let mut agent = Self { to_bridge, from_bridge: BufReader::new(from_bridge), bridge, requests: 0 };
+            let mut agent = Self { to_bridge, from_bridge: BufReader::new(from_bridge), bridge, requests: 0, is_aloud };
             let client = json!({"name": "gaterook-demo", "version": env!("CARGO_PKG_VERSION")});
             agent.request(
                 "initialize",
@@ -38,14 +40,15 @@ impl Agent {
     }
 
     pub fn call(&mut self, tool: &str, arguments: Value) -> Result<Value, Failure> {
-        print(format!("agent → {tool} {}", arguments["sql"].as_str().unwrap_or_default()).trim_end());
+        let asked = format!("agent → {tool} {}", arguments["sql"].as_str().unwrap_or_default());
         let answer =
             self.request("tools/call", json!({"name": tool, "arguments": arguments})).map_err(failed("call a tool"))?;
         let text = answer["result"]["content"][0]["text"].as_str().unwrap_or_default();
         let result: Value = serde_json::from_str(text).map_err(|_| FailureKind::Failed.because(&answer))?;
-        match result["rows"].as_array() {
-            Some(rows) => print(quoted(&rows.iter().map(Value::to_string).collect::<Vec<_>>().join("\n"))),
-            None => print(quoted(text)),
+        let rows =
+            result["rows"].as_array().map(|rows| rows.iter().map(Value::to_string).collect::<Vec<_>>().join("\n"));
+        if self.is_aloud {
+            print(format_args!("{}\n{}", asked.trim_end(), quoted(rows.as_deref().unwrap_or(text))));
         }
         Ok(result)
     }

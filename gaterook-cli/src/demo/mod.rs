@@ -1,75 +1,49 @@
 //! `gaterook demo`: the real daemon and bridge in a throwaway home, with a script in the agent's place.
 
 mod agent;
+mod script;
 mod stage;
 
-use crate::commands::approval;
+use crate::Done;
+use crate::commands::{approval, daemon};
 use crate::context::Context;
-use crate::terminal::{self, print};
-use crate::{Done, show};
+use crate::terminal::print;
 use agent::Agent;
-use gaterook_api::routes::{ListAudit, VerifyAudit};
+use gaterook_api::routes::{ListAudit, ListRequests, VerifyAudit};
 use gaterook_api::search::{Cursor, Filter};
-use gaterook_api::{FailureKind, State};
-use serde_json::json;
+use gaterook_api::{CallId, Failure, FailureKind, State, show};
+use script::Reviewer;
 use stage::Stage;
 use std::io::IsTerminal;
-
-const FIX: &str = "UPDATE orders SET status = 'shipped' WHERE id = 1001 AND status = 'pending'";
-const ORDER: &str = "SELECT id, status, total_cents, placed_at FROM orders WHERE id = 1001";
-const EVENTS: &str = "SELECT at, event, detail FROM order_events WHERE order_id = 1001 ORDER BY at";
+use std::time::Duration;
+use tokio::sync::mpsc::UnboundedSender;
 
 pub fn run(outer: &Context) -> Done {
     if outer.options.json {
         return Err(FailureKind::Usage.because("the demo is a story, and has no JSON form"));
     }
-    let interactive = std::io::stdin().is_terminal() && terminal::is_present() && !outer.options.yes;
-    print(
-        "This runs the real daemon and bridge on a generated SQLite shop, in a throwaway home.\n\
-         The agent is scripted: no model is involved.",
-    );
-    if !interactive {
-        print("Nobody is being asked at a terminal, so the demo plays both parts: the agent's and the reviewer's.");
-    }
+    let is_attended = std::io::stdin().is_terminal() && std::io::stdout().is_terminal() && !outer.options.yes;
     let stage = Stage::set()?;
-    let (context, mut agent) = (&stage.context, Agent::connect(&stage.app_settings)?);
-
-    heading("1. Why is order 1001 stuck? Reads run at once.");
-    agent.call("sql_list_tables", json!({}))?;
-    agent.call("sql_query", json!({"sql": ORDER}))?;
-    agent.call("sql_query", json!({"sql": EVENTS}))?;
-
-    heading("2. The parcel left, but the webhook failed. The agent proposes a fix, and it waits.");
-    let note = "Order 1001 was collected, but its mark-shipped webhook timed out.";
-    let handle = agent.call("sql_execute", json!({"sql": FIX, "note": note}))?["handle"].take();
-    let id = handle.as_str().unwrap_or_default().parse()?;
-
-    heading("3. You see exactly what would run, and what it would do.");
-    let request = approval::look_up(context, id)?;
-    print(show::request(&request));
-    match interactive {
-        true => approval::review(context, &request)?.unwrap_or_else(terminal::remark),
-        false => approval::approve(context, &request, Default::default())?,
+    let (context, mut agent) = (&stage.context, Agent::connect(&stage.app_settings, !is_attended)?);
+    if is_attended {
+        let ((captions, shown), its_own) =
+            (tokio::sync::mpsc::unbounded_channel(), stage::context(context.home.path())?);
+        std::thread::scope(|threads| {
+            threads.spawn(move || {
+                let person = Person { context: its_own, captions };
+                script::play(&mut agent, &person)
+                    .or_else(|failure| person.say(&format!("The script stopped: {failure}"), ""))
+            });
+            daemon::dashboard(context, Some(shown))
+        })?;
+    } else {
+        print("Nobody is at a terminal, so the demo plays both parts: the agent's and the reviewer's.");
+        script::play(&mut agent, context)?;
+        let page = context.call(&ListAudit { filter: Filter::default(), from: Cursor::Latest, limit: 100 })?;
+        print(show::records(page.records.iter().filter(|record| record.id.is_some())));
     }
-
-    heading("4. The agent learns the outcome, and checks.");
-    let skipped = approval::look_up(context, id)?.state == State::Pending;
-    agent.call(
-        "approval_status",
-        if skipped { json!({"handle": id, "withdraw": true}) } else { json!({"handle": id}) },
-    )?;
-    agent.call("sql_query", json!({"sql": ORDER}))?;
-
-    heading("5. All of it is on record.");
-    print(show::records(
-        context
-            .call(&ListAudit { filter: Filter::default(), from: Cursor::Latest, limit: 50 })?
-            .records
-            .iter()
-            .filter(|r| r.id.is_some()),
-    ));
     let verification = context.call(&VerifyAudit {})?;
-    print(format_args!("\n{}", show::verification(&verification)));
+    print(show::verification(&verification));
     if !verification.ok {
         return Err(FailureKind::Failed.because("the demo's audit does not verify"));
     }
@@ -77,6 +51,52 @@ pub fn run(outer: &Context) -> Done {
     Ok(())
 }
 
-fn heading(text: &str) {
-    print(format_args!("\n{text}\n"));
+/// The demo itself, which says yes to everything.
+impl Reviewer for Context {
+    fn say(&self, what: &str, _keys: &str) -> Done {
+        print(format_args!("\n{what}\n"));
+        Ok(())
+    }
+
+    fn decide(&self, id: CallId) -> Result<State, Failure> {
+        let request = approval::look_up(self, id)?;
+        print(show::request(&request));
+        approval::approve(self, &request, Default::default()).map(|()| State::Completed)
+    }
+
+    fn undo(&self, id: CallId) -> Done {
+        approval::undo(self, id, Default::default())
+    }
+}
+
+/// Whoever is at the dashboard.
+struct Person {
+    context: Context,
+    captions: UnboundedSender<String>,
+}
+
+impl Person {
+    fn wait<T>(&self, found: impl Fn(&gaterook_api::RequestView) -> Option<T>) -> Result<T, Failure> {
+        while !self.captions.is_closed() {
+            match self.context.call(&ListRequests { all: true })?.iter().find_map(&found) {
+                Some(found) => return Ok(found),
+                None => std::thread::sleep(Duration::from_millis(200)),
+            }
+        }
+        Err(FailureKind::Failed.because("the dashboard was closed"))
+    }
+}
+
+impl Reviewer for Person {
+    fn say(&self, what: &str, keys: &str) -> Done {
+        self.captions.send(format!("Demo: {what} {keys}")).map_err(|closed| FailureKind::Failed.because(closed))
+    }
+
+    fn decide(&self, id: CallId) -> Result<State, Failure> {
+        self.wait(|request| (request.id == id && request.state.is_final()).then_some(request.state))
+    }
+
+    fn undo(&self, id: CallId) -> Done {
+        self.wait(|request| (request.undoes == Some(id) && request.state == State::Completed).then_some(()))
+    }
 }

@@ -9,6 +9,7 @@ use gaterook_config::{Address, Config, Connection, Endpoint, Env, Name, Period};
 use rustix::process::{Pid, Signal, kill_process};
 use secrecy::SecretString;
 use serde_json::Value;
+use std::path::Path;
 use std::process::{Child, Stdio};
 use std::time::Duration;
 use tempfile::TempDir;
@@ -21,12 +22,16 @@ pub struct Stage {
     directory: TempDir,
 }
 
+pub fn context(home: &Path) -> Result<Context, Failure> {
+    let context = Context::new(Options { home: Some(home.into()), yes: true, ..Options::default() })?;
+    Ok(Context { passphrase: SecretString::from("it guards only a generated shop").into(), ..context })
+}
+
 impl Stage {
     pub fn set() -> Result<Self, Failure> {
         let directory = TempDir::with_prefix("gaterook-demo-").map_err(failed("make a temporary directory"))?;
-        let context = Context::new(Options { home: Some(directory.path().join("home")), ..Options::default() })?;
-        let (home, shop) = (&context.home, directory.path().join("shop.db"));
-        let passphrase = context.passphrase.get_or_init(|| SecretString::from("it guards only a generated shop"));
+        let context = context(&directory.path().join("home"))?;
+        let (home, shop, passphrase) = (&context.home, directory.path().join("shop.db"), &context.passphrase()?);
         gaterookd::task::<String>(home, &["init".as_ref()], Some(passphrase))?;
         gaterookd::task::<()>(home, &["demo-shop".as_ref(), shop.as_ref()], None)?;
         let mut daemon = gaterookd::command(home)?;
@@ -37,11 +42,11 @@ impl Stage {
         stage.await_daemon()?;
 
         let (connection, endpoint): (Name, Name) = ("shop".parse()?, "on-call".parse()?);
-        let mut offer = Endpoint::new(Env::Dev, [connection.clone()].into());
-        // One thread plays both sides, so the call must answer "pending" before anyone can review it.
+        let mut offer = Endpoint::new(Env::Prod, [connection.clone()].into());
+        // The script goes on once the call has answered "pending".
         offer.limits.approval_wait = Some(Period::seconds(0));
         let config = Config {
-            connections: [(connection, Connection::new(Address::Sqlite(shop), Env::Dev))].into(),
+            connections: [(connection, Connection::new(Address::Sqlite(shop), Env::Prod))].into(),
             endpoints: [(endpoint.clone(), offer)].into(),
             ..Config::default()
         };

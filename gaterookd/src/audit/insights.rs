@@ -35,13 +35,21 @@ struct Tally {
 
 pub fn insights(sql: &Connection, filter: &Filter) -> Result<Insights, Error> {
     let (mut sums, mut next) = (Sums::default(), Some(Cursor::After(0)));
+    let (end, mut timeline) = (filter.until.unwrap_or_else(Timestamp::now), vec![0; filter.since.map_or(0, |_| 240)]);
     while let Some(from) = next {
         let page = list(sql, filter, from, MAX_PAGE)?;
+        let calls = page.records.iter().filter(|record| matches!(record.event, Event::Call(_)));
+        for (call, start) in calls.zip(filter.since.iter().cycle()) {
+            let (part, last) =
+                (call.at.duration_since(*start).div_duration_f64(end.duration_since(*start)), timeline.len() - 1);
+            timeline[last.min((part * (last + 1) as f64) as usize)] += 1;
+        }
         page.records.into_iter().for_each(|record| _ = sums.add(record));
         next = page.next;
     }
     Ok(Insights {
         total: sums.total.finish(),
+        timeline,
         clients: sums.clients.into_iter().map(|(name, tally)| (name, tally.finish())).collect(),
         tools: sums.tools.into_iter().map(|(name, tally)| (name, tally.finish())).collect(),
         wait: spread(sums.waits),

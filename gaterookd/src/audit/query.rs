@@ -26,6 +26,11 @@ pub fn list(sql: &Connection, filter: &Filter, from: Cursor, limit: u32) -> Resu
     let mut records = match (filter.is_selective(), filter.trace) {
         (false, _) => select(sql, &format!("WHERE {page}"), [])?,
         (true, Some(trace)) => select(sql, &format!("WHERE trace = ? AND {page}"), [trace.to_string()])?,
+        (true, None) if let Some(needle) = filter.needle() => {
+            let of_facets = "+facet IN (SELECT value FROM json_each(?))";
+            let values = [serde_json::to_string(&facets(sql, filter)?)?, needle];
+            select(sql, &format!("WHERE {of_facets} AND instr(lower(record), ?) AND {page}"), values)?
+        }
         (true, None) => {
             let mut of_facet = sql.prepare(&format!("SELECT seq FROM audit WHERE facet = ? AND {page}"))?;
             let mut found = Vec::<i64>::new();

@@ -12,6 +12,7 @@ use std::collections::BTreeSet;
 
 /// A password is stored under its connection's name, and a client's key under that with this.
 const KEY_SUFFIX: &str = "_client-key";
+const WEBHOOK: &str = "notify-webhook";
 
 impl Document {
     /// The view's `changes` are left for the caller to fill.
@@ -26,14 +27,26 @@ impl Document {
             // A file need not repeat a password, or even mention it.
             let stored = self.config.connections.get(name).filter(|_| connection.url.server().is_some());
             let password = connection.password.take().or_else(|| stored?.password.clone());
-            connection.password = self.take_secret(name.clone(), password, connection, keys, &mut warnings)?;
+            connection.password =
+                self.take_secret(name.clone(), password, &connection.destination(), keys, &mut warnings)?;
             if let key @ Some(_) = connection.client_key.take() {
                 let name = format!("{name}{KEY_SUFFIX}").parse()?;
-                connection.client_key = self.take_secret(name, key, connection, keys, &mut warnings)?;
+                connection.client_key = self.take_secret(name, key, &connection.destination(), keys, &mut warnings)?;
             }
-            if name.as_str().ends_with(KEY_SUFFIX) {
-                return Err(FailureKind::Invalid.because(format!("a connection's name cannot end in {KEY_SUFFIX}")));
+            if name.as_str().ends_with(KEY_SUFFIX) || name.as_str() == WEBHOOK {
+                let why = format!("a connection's name cannot be {WEBHOOK}, or end in {KEY_SUFFIX}");
+                return Err(FailureKind::Invalid.because(why));
             }
+        }
+        Config { notify: config.notify.clone(), ..Config::default() }.validate()?;
+        if let Some(notify) = &mut config.notify {
+            notify.webhook = self.take_secret(WEBHOOK.parse()?, notify.webhook.take(), WEBHOOK, keys, &mut warnings)?;
+        }
+        if let Some(name) = config.webhook().filter(|name| self.secrets.get(*name).is_none_or(|it| !it.is_for(WEBHOOK)))
+        {
+            return Err(
+                FailureKind::Invalid.because(format!("secret `{name}` holds no webhook; give the URL itself, once"))
+            );
         }
         if prune {
             self.config = config;
@@ -61,7 +74,7 @@ impl Document {
         &mut self,
         name: Name,
         secret: Option<Password>,
-        connection: &Connection,
+        destination: &str,
         keys: &Keys,
         warnings: &mut Vec<String>,
     ) -> Result<Option<Password>, Failure> {
@@ -69,10 +82,10 @@ impl Document {
         if given.expose_secret().is_empty() {
             return Ok(None);
         }
-        let stored = self.secrets.get(&name).filter(|secret| secret.is_for(connection));
+        let stored = self.secrets.get(&name).filter(|secret| secret.is_for(destination));
         let stored = stored.map(|secret| secret.open(&name, keys)).transpose()?;
         if stored.is_none_or(|stored| stored.expose_secret() != given.expose_secret()) {
-            self.secrets.insert(name.clone(), Secret::seal(&name, self.generation, &given, connection, keys));
+            self.secrets.insert(name.clone(), Secret::seal(&name, self.generation, &given, destination, keys));
             warnings.extend(is_weak_secret(given.expose_secret()).then(|| {
                 format!("the password of `{name}` is so short or common that it is masked only where it stands as a password")
             }));
@@ -88,7 +101,7 @@ impl Document {
             for wanted in connection.secret_names() {
                 let missing = || at(format!("there is no secret `{wanted}`; give the password itself, once"));
                 let secret = self.secrets.get(wanted).ok_or_else(missing)?;
-                if !secret.is_for(connection) {
+                if !secret.is_for(&connection.destination()) {
                     let why = "was entered for another host, port or TLS setting; enter the password again";
                     return Err(at(format!("secret `{wanted}` {why}")));
                 }
@@ -117,7 +130,9 @@ impl Document {
     fn drop_orphans(&mut self) {
         let Config { connections, endpoints, .. } = &self.config;
         self.versions.retain(|name, _| connections.contains_key(name));
-        self.secrets.retain(|name, _| connections.values().flat_map(Connection::secret_names).any(|used| used == name));
+        let used: BTreeSet<_> =
+            connections.values().flat_map(Connection::secret_names).chain(self.config.webhook()).collect();
+        self.secrets.retain(|name, _| used.contains(name));
         for client in self.clients.values_mut().filter(|client| !endpoints.contains_key(&client.view.endpoint)) {
             client.revoke();
         }

@@ -131,6 +131,9 @@ impl Document {
         if let Some(retention) = self.config.audit.as_ref().and_then(|audit| audit.retention) {
             add("audit", &"retention", json!({"period": retention}));
         }
+        if let Some(notify) = &self.config.notify {
+            add("notify", &"requests", json!(notify));
+        }
         for (endpoint, tools) in &self.overlay.bypasses {
             tools.iter().for_each(|(tool, until)| {
                 _ = add("bypass", &format_args!("{endpoint}.{tool}"), json!({"until": until}))

@@ -17,6 +17,7 @@ use gaterook_config::{Env, Mode, Name, Period};
 use gaterook_core::{Gateway, StoreError, Upstream};
 use jiff::Timestamp;
 use parking_lot::RwLock;
+use secrecy::SecretString;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use tokio::sync::Mutex;
@@ -75,7 +76,14 @@ impl Setup {
             paused: document.overlay.paused.clone(),
             tools: self.gateway.catalog().tools(),
             clients: by_name.into_values().cloned().collect(),
+            health: self.gateway.catalog().health(),
         }
+    }
+
+    pub fn webhook(&self) -> Option<SecretString> {
+        let document = self.document();
+        let name = document.config.webhook()?;
+        document.secrets.get(name)?.open(name, &self.keys).ok()
     }
 
     pub async fn upstream(&self, name: &Name) -> Result<Arc<Upstream>, Failure> {

@@ -18,8 +18,8 @@ pub struct Secret {
 }
 
 impl Secret {
-    pub fn seal(name: &Name, version: u64, value: &SecretString, of: &Connection, keys: &Keys) -> Self {
-        let secret = Self { version, destination: destination(of), sealed: String::new() };
+    pub fn seal(name: &Name, version: u64, value: &SecretString, destination: &str, keys: &Keys) -> Self {
+        let secret = Self { version, destination: sha256(destination.as_bytes()), sealed: String::new() };
         Self { sealed: BASE64.encode(&keys.seal(&secret.context(name), value.expose_secret().as_bytes())), ..secret }
     }
 
@@ -31,17 +31,13 @@ impl Secret {
         open().ok_or_else(|| FailureKind::Failed.because(format!("secret `{name}` is damaged")))
     }
 
-    pub fn is_for(&self, connection: &Connection) -> bool {
-        self.destination == destination(connection)
+    pub fn is_for(&self, destination: &str) -> bool {
+        self.destination == sha256(destination.as_bytes())
     }
 
     fn context(&self, name: &Name) -> String {
         format!("secret {name} {} {}", self.version, self.destination)
     }
-}
-
-fn destination(connection: &Connection) -> String {
-    sha256(connection.destination().as_bytes())
 }
 
 /// One connection's secrets as they were when its connector was made, so an old connector never gets a newer one.

@@ -1,6 +1,6 @@
 //! A home, its daemon, and the operator's commands.
 
-use super::{Agent, Database, eventually};
+use super::{Agent, Database, Terminal, eventually};
 use gaterook_api::effect::Preview;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
@@ -133,7 +133,14 @@ impl Rook {
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(gaterook());
         command.args(arguments).arg("--home").arg(self.home()).current_dir(self.directory.path()).env_clear();
+        command.env("DBUS_SESSION_BUS_ADDRESS", "unix:path=/none");
         command
+    }
+
+    pub fn dashboard(&self) -> Terminal {
+        let mut dashboard = Terminal::of_size(&self.operator(&["tui"]), 80, 24);
+        dashboard.sees("? help").sees("Queue ─");
+        dashboard
     }
 
     pub fn operator(&self, arguments: &[&str]) -> Command {

@@ -3,6 +3,7 @@
 use super::eventually;
 use parking_lot::Mutex;
 use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
+use rustix::termios::{LocalModes, Winsize, tcgetattr, tcgetwinsize, tcsetwinsize};
 use std::fs::File;
 use std::io::{Read, Write};
 use std::process::{Child, Command};
@@ -18,13 +19,21 @@ pub struct Terminal {
 
 impl Terminal {
     pub fn run(command: &Command) -> Self {
+        Self::of_size(command, 0, 0)
+    }
+
+    pub fn of_size(command: &Command, columns: u16, rows: u16) -> Self {
         // The first terminal that a new session opens becomes its own. Python has the calls for that on any Unix.
         const ADOPT: &str = "import os, sys; os.setsid(); t = os.open(sys.argv[1], os.O_RDWR); \
-                             [os.dup2(t, n) for n in (0, 1, 2)]; os.execv(sys.argv[2], sys.argv[2:])";
+                             [os.dup2(t, n) for n in (0, 1, 2)]; os.execvp(sys.argv[2], sys.argv[2:])";
         let master = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap();
         rustix::io::fcntl_setfd(&master, rustix::io::FdFlags::CLOEXEC).unwrap();
         grantpt(&master).and_then(|()| unlockpt(&master)).unwrap();
+        tcsetwinsize(&master, Winsize { ws_col: columns, ws_row: rows, ws_xpixel: 0, ws_ypixel: 0 }).unwrap();
         let mut adopter = Command::new("python3");
+        // No test may notify a real desktop.
+        adopter.env("DBUS_SESSION_BUS_ADDRESS", "unix:path=/none").env_remove("NO_COLOR");
+        adopter.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
         adopter.args(["-c", ADOPT, ptsname(&master, Vec::new()).unwrap().to_str().unwrap()]);
         command.get_current_dir().map(|directory| adopter.current_dir(directory));
         let child = adopter.arg(command.get_program()).args(command.get_args()).spawn().unwrap();
@@ -52,16 +61,44 @@ impl Terminal {
     }
 
     pub fn answer(&mut self, line: &str) -> &mut Self {
-        self.keyboard.write_all(format!("{line}\n").as_bytes()).unwrap();
+        self.press(&format!("{line}\n"))
+    }
+
+    pub fn press(&mut self, keys: &str) -> &mut Self {
+        self.keyboard.write_all(keys.as_bytes()).unwrap();
         self
+    }
+
+    /// What a terminal would be showing.
+    pub fn rendered(&self) -> vt100::Screen {
+        let size = tcgetwinsize(&self.keyboard).unwrap();
+        let mut parser = vt100::Parser::new(size.ws_row.try_into().unwrap(), size.ws_col.try_into().unwrap(), 0);
+        parser.process(&self.screen.lock());
+        parser.screen().clone()
+    }
+
+    #[track_caller]
+    pub fn sees(&mut self, text: &str) -> &mut Self {
+        eventually(&format!("the screen showed `{text}`"), || self.rendered().contents().contains(text));
+        self
+    }
+
+    /// In the dashboard: reads the selected request to its end, and approves it.
+    pub fn approve(&mut self) -> &mut Self {
+        self.sees("d deny").press("          ").sees("a approve").press("a").sees("y yes").press("y")
+    }
+
+    pub fn echoes(&self) -> bool {
+        tcgetattr(&self.keyboard).unwrap().local_modes.contains(LocalModes::ECHO)
+    }
+
+    pub fn pid(&self) -> rustix::process::Pid {
+        rustix::process::Pid::from_child(&self.child)
     }
 
     /// Types once the echo is off, as a person's slowness would see to.
     pub fn answer_unseen(&mut self, line: &str) -> &mut Self {
-        let echoes = || {
-            rustix::termios::tcgetattr(&self.keyboard).unwrap().local_modes.contains(rustix::termios::LocalModes::ECHO)
-        };
-        eventually("the echo went off", || !echoes());
+        eventually("the echo went off", || !self.echoes());
         self.answer(line)
     }
 
@@ -76,7 +113,8 @@ impl Drop for Terminal {
         let _ = self.child.kill();
         let _ = self.child.wait();
         if std::thread::panicking() {
-            eprintln!("the terminal:\n{}", self.screen());
+            let is_drawn = self.screen().contains("\x1b[?1049h");
+            eprintln!("the terminal:\n{}", if is_drawn { self.rendered().contents() } else { self.screen() });
         }
     }
 }

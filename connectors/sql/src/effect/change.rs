@@ -2,6 +2,7 @@
 
 use super::image::{self, Image, Report};
 use super::insert::Newcomers;
+use super::preview::preview;
 use super::reader::Reader;
 use super::study::Study;
 use super::survey::Survey;
@@ -32,6 +33,13 @@ pub async fn run(database: &Database, statements: &[Statement], permit: &Permit)
     for statement in statements {
         studies.push(budget.limit(Study::of(database, statement)).await?.ok());
     }
+    let mut tally = permit.terms.tally(budget.limits.max_rows_changed);
+    let destroys = |step: usize| statements[step].class == Class::Schema && permit.terms.counted(step);
+    if (0..statements.len()).any(destroys) {
+        let mut now = preview(database, statements, budget).await;
+        now.impacts.retain(|impact| destroys(impact.step));
+        tally.recount(&now)?;
+    }
     let begin = pool.with((&statements[0], budget), |session, (first, budget)| session.begin(first, budget));
     let ((), mut session) = budget.limit(begin).await?;
     let may_last = statements.iter().any(|statement| statement.rollback != Rollback::Whole);
@@ -54,10 +62,12 @@ pub async fn run(database: &Database, statements: &[Statement], permit: &Permit)
             reader: Reader::new(&mut *session, budget, true),
             dialect: pool.dialect(),
             permit,
-            tally: permit.terms.tally(budget.limits.max_rows_changed),
+            tally,
             image: (permit.terms.capture != Capture::No).then(Image::default),
         };
-        let mut steps = Vec::new();
+        let (mut steps, targets) =
+            (Vec::new(), Vec::from_iter(studies.iter().flatten().flat_map(|study| study.atlas.all())));
+        change.reader.hold_still(targets.clone()).await?;
         for (i, (statement, study)) in statements.iter().zip(&studies).enumerate() {
             steps.extend(change.step(i, statement, study.as_ref(), i + 1 == statements.len()).await.map_err(
                 |fault| match fault {
@@ -67,6 +77,12 @@ pub async fn run(database: &Database, statements: &[Statement], permit: &Permit)
                     fault => fault,
                 },
             )?);
+        }
+        let unsettled = change.image.iter_mut().filter(|image| image.side_effects > 0 && image.stages.len() > 1);
+        for changed in unsettled.flat_map(|image| &mut image.stages).flatten().collect::<Vec<_>>() {
+            if let Some(target) = targets.iter().find(|target| target.name() == changed.name()) {
+                changed.refresh(target, &mut change.reader).await?;
+            }
         }
         Ok((steps, change.sealed()?))
     };
@@ -100,41 +116,54 @@ impl Change<'_> {
                 survey.groups.iter().try_for_each(|group| self.tally.admit(&group.impact(step)))?;
                 survey.no_undo.iter().try_for_each(|why| self.give_up_image(why))?;
             }
-            None if self.permit.terms.counted(step) => return Err(beyond("its effect can no longer be worked out")),
+            None if self.permit.terms.counted(step) && statement.class != Class::Schema => {
+                return Err(beyond("its effect can no longer be worked out"));
+            }
             None if statement.class.changes() => self.give_up_image("its effect is not known")?,
             None => {}
         }
 
+        // Reading its rows back is also what proves that they were the reviewed ones.
+        let checked = survey
+            .as_ref()
+            .filter(|survey| survey.no_undo.is_none() && (self.image.is_some() || self.permit.terms.binds(step)));
+        let size_before = self.size(checked).await?;
         self.reader.session.written(false).await?;
-        let (mut steps, returned_keys) = self.execute(statement, survey.as_ref()).await?;
+        let (mut steps, returned_keys) = self.execute(statement, checked).await?;
         let (altered, written) = (self.reader.session.rows_altered(), self.reader.session.written(is_last).await?);
         let measured = (!written.is_empty()).then(|| written.iter().map(|written| written.rows).sum());
         if let Some(last) = steps.last_mut().filter(|_| statement.class == Class::Write) {
             last.rows_changed = last.rows_changed.or(measured);
         }
         let rows = Step::total(&steps).unwrap_or(0);
-        match survey {
-            Some(survey) => {
-                self.account(step, &survey, rows, &written)?;
-                if self.image.is_some() {
-                    match image::capture(
-                        &survey,
-                        &mut self.reader,
-                        Report { rows, altered, returned_keys, written: &written },
-                    )
-                    .await?
-                    {
-                        Some(stage) => {
-                            self.image.iter_mut().zip([stage]).for_each(|(image, stage)| image.stages.push(stage))
-                        }
-                        None => self.give_up_image("it changed rows other than those that were read just before")?,
-                    }
-                }
-            }
+        match &survey {
+            Some(survey) => self.account(step, survey, rows, &written)?,
             None if statement.class == Class::Schema => {}
             None => self.tally.unforeseen(rows.max(measured.unwrap_or(0)))?,
         }
+        if let Some(survey) = checked {
+            let growth = self.size(checked).await?.zip(size_before).map(|(after, before)| after - before);
+            let report = Report { rows, altered, growth, returned_keys, written: &written };
+            match (image::capture(survey, &mut self.reader, report).await?, &mut self.image) {
+                (Some(stage), Some(image)) => image.stages.push(stage),
+                (Some(_), None) => {}
+                (None, _) => self.strayed(step)?,
+            }
+        }
         Ok(finished(steps, statement))
+    }
+
+    /// SQLite does not say which rows of an upsert were new, so its table is counted.
+    async fn size(&mut self, survey: Option<&Survey<'_>>) -> Result<Option<i64>, Fault> {
+        match survey.map(|survey| (&survey.study.form.kind, survey.study.target())) {
+            Some((Kind::Insert(insert), target)) if insert.conflict.is_some() && self.dialect == Dialect::Sqlite => {
+                self.reader
+                    .count(format!("SELECT count(*) FROM {}", target.quoted()))
+                    .await
+                    .map(|rows| Some(rows as i64))
+            }
+            _ => Ok(None),
+        }
     }
 
     /// If nothing was promised, a change that the login may make but not read the rows of still runs.
@@ -158,8 +187,7 @@ impl Change<'_> {
         statement: &Statement,
         survey: Option<&Survey<'_>>,
     ) -> Result<(Vec<Step>, Option<Vec<Row>>), Fault> {
-        let survey =
-            survey.filter(|survey| self.image.is_some() && matches!(survey.newcomers, Some(Newcomers::Returned)));
+        let survey = survey.filter(|survey| matches!(survey.newcomers, Some(Newcomers::Returned)));
         let Some((study, key)) = survey.and_then(|survey| Some((survey.study, survey.study.target().key.as_ref()?)))
         else {
             return Ok((self.reader.session.change(statement, self.permit).await?, None));
@@ -219,8 +247,23 @@ impl Change<'_> {
         }
         self.image.iter_mut().for_each(|image| image.side_effects += side_effects);
         // MySQL hides a table's triggers from a login that may not make them.
-        if side_effects > 0 && survey.triggers().is_empty() && self.dialect != Dialect::MySql {
-            self.give_up_image("it changed rows other than those that were read just before")?;
+        if side_effects > 0
+            && survey.triggers().is_empty()
+            && survey.unknown.is_empty()
+            && self.dialect != Dialect::MySql
+        {
+            self.strayed(step)?;
+        }
+        Ok(())
+    }
+
+    /// The statement touched rows that its survey did not find.
+    fn strayed(&mut self, step: usize) -> Result<(), Fault> {
+        self.image = None;
+        if self.permit.terms.binds(step) || self.permit.terms.capture == Capture::Promised {
+            return Err(beyond(
+                "it changed rows other than those that were shown, which takes a ceiling and no undo to allow",
+            ));
         }
         Ok(())
     }

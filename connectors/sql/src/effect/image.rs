@@ -5,8 +5,8 @@ use super::reader::Reader;
 use super::survey::{Group, Survey};
 use super::target::{Target, values};
 use crate::engine::{Key, Row, Text, Written};
-use crate::statement::Dialect;
 use crate::statement::form::{Kind, OnConflict};
+use crate::statement::{Dialect, Name};
 use gaterook_api::effect::Verb;
 use gaterook_core::{Fault, sha256};
 use serde::{Deserialize, Serialize};
@@ -30,6 +30,8 @@ pub struct Changed {
     pub key: Option<Vec<usize>>,
     pub verb: Verb,
     pub cascade: bool,
+    /// The columns that the statement itself set.
+    pub assigned: Vec<usize>,
     pub rows: Vec<Kept>,
 }
 
@@ -41,8 +43,29 @@ pub struct Kept(pub Key, pub Vec<(usize, Option<Text>)>, pub Option<String>);
 pub struct Report<'a> {
     pub rows: u64,
     pub altered: Option<u64>,
+    /// By how many rows its table grew, where nothing else says which rows are new.
+    pub growth: Option<i64>,
     pub returned_keys: Option<Vec<Row>>,
     pub written: &'a [Written],
+}
+
+impl Changed {
+    pub fn name(&self) -> Name {
+        Name::exactly(&self.schema, &self.table)
+    }
+
+    pub fn keys(&self) -> Vec<Key> {
+        self.rows.iter().map(|Kept(key, ..)| key.clone()).collect()
+    }
+
+    /// A later statement's triggers can alter a row again.
+    pub async fn refresh(&mut self, target: &Target, reader: &mut Reader<'_>) -> Result<(), Fault> {
+        let now: HashMap<_, _> = reader.rows_by_key(target, &self.keys(), false).await?.into_iter().collect();
+        for Kept(key, _, left) in self.rows.iter_mut().filter(|Kept(.., left)| left.is_some()) {
+            now.get(key).inspect(|row| *left = Some(digest(target, row)));
+        }
+        Ok(())
+    }
 }
 
 pub fn signature(target: &Target) -> Vec<(String, String)> {
@@ -119,7 +142,10 @@ pub async fn capture(
             }
         }
         stage.extend([
-            changed(target, Verb::Update, group.cascade || group.verb == Verb::Delete, updated),
+            Changed {
+                assigned: group.columns.iter().copied().collect(),
+                ..changed(target, Verb::Update, group.cascade || group.verb == Verb::Delete, updated)
+            },
             changed(target, Verb::Delete, group.cascade, deleted),
         ]);
     }
@@ -180,7 +206,9 @@ pub async fn capture(
             Some(_) if survey.groups[0].count.exact().is_none() => true,
             Some(_) => survey.groups[0].count.exact() == Some(inserted) && report.rows <= inserted + 2 * conflicting,
         },
-        (Kind::Insert(_), _) => true,
+        (Kind::Insert(_), _) => {
+            report.growth.is_none_or(|growth| inserted as i64 - own_rows(Verb::Delete) as i64 <= growth)
+        }
     };
     Ok(is_all.then_some(stage))
 }
@@ -197,6 +225,7 @@ fn changed(target: &Target, verb: Verb, cascade: bool, rows: Vec<Kept>) -> Chang
         key: target.key.clone(),
         verb,
         cascade,
+        assigned: Vec::new(),
         rows,
     }
 }

@@ -77,10 +77,7 @@ pub async fn survey<'s>(
                 |(i, value): (&usize, &Option<Text>)| (*i, None, Some(target.shown_plain(*i, value.as_deref())));
             let clear = source.rows.iter().take(SAMPLES).filter(|_| study.values == Reading::Clear);
             added.samples = clear.map(|row| target.sample(None, values.columns.iter().zip(row).map(shown))).collect();
-            let is_steady = source.is_whole()
-                && source.count <= MAX_BOUND_ROWS
-                && !study.form.is_random
-                && !study.form.reads_the_clock;
+            let is_steady = source.is_whole() && source.count <= MAX_BOUND_ROWS && !study.form.is_unsteady;
             added.fingerprint = (is_steady && insert.conflict.is_none()).then(|| fingerprint(source.rows));
         }
     }
@@ -118,9 +115,13 @@ pub async fn survey<'s>(
         (all as usize).saturating_sub(if conflict.action == OnConflict::Replace { kept.len() } else { met_by })
     });
     added.count = new.map_or(Count::Unknown, count);
-    if !kept.is_empty() {
-        added.samples.clear();
-    }
+    let is_met = |row: usize| kept.iter().any(|met| met.by == row.to_string());
+    added.samples = std::mem::take(&mut added.samples)
+        .into_iter()
+        .enumerate()
+        .filter(|(row, _)| !is_met(*row))
+        .map(|(_, it)| it)
+        .collect();
     survey.groups.push(added);
 
     let changed: BTreeSet<_> = match &conflict.action {
@@ -159,7 +160,8 @@ pub async fn survey<'s>(
 impl Values<'_> {
     fn value<'r>(&self, row: &'r [String], column: usize) -> Option<&'r str> {
         let value = row.get(self.columns.iter().position(|given| *given == column)?)?;
-        let is_left_to_the_server = is_default(value) || (self.target.layout.columns[column].counts_up && value == "0");
+        let is_zero = value == "0" && self.target.dialect == Dialect::MySql;
+        let is_left_to_the_server = is_default(value) || (self.target.layout.columns[column].counts_up && is_zero);
         Some(value.as_str()).filter(|value| !is_left_to_the_server && !value.eq_ignore_ascii_case("NULL"))
     }
 
@@ -174,12 +176,15 @@ impl Values<'_> {
             Some(value) => may_evaluate || is_constant(value),
             // It is then NULL or a new number, and meets nothing.
             None => {
-                !layout.columns[*i].is_computed
-                    && (!layout.columns[*i].has_default
-                        || all.iter().any(|key| key == &[*i] && Some(key) == target.key.as_ref()))
+                !layout.columns[*i].is_computed && (!layout.columns[*i].has_default || layout.columns[*i].counts_up)
             }
         };
-        let is_plain = conflict.columns.is_none() || !layout.uniques.contains(&None);
+        let is_the_same = |key: &Vec<String>, named: &Vec<String>| {
+            let set = |names| target.positions(names).map(BTreeSet::from_iter);
+            set(key) == set(named)
+        };
+        let is_named = |named| layout.uniques.iter().flatten().any(|key| is_the_same(key, named));
+        let is_plain = conflict.columns.as_ref().is_none_or(is_named) && !target.rewrites_new_rows();
         (is_plain
             && !self.rows.is_empty()
             && self.rows.iter().all(|row| all.iter().flatten().all(|i| is_checkable(row, i))))
@@ -187,7 +192,16 @@ impl Values<'_> {
     }
 
     fn condition(&self, row: &[String], key: &[usize]) -> Option<String> {
-        let equalities = key.iter().map(|i| Some(format!("t.{} = ({})", self.target.column(*i), self.value(row, *i)?)));
+        let equalities = key.iter().map(|i| {
+            let (value, type_name) = (self.value(row, *i)?, &self.target.layout.columns[*i].type_name);
+            // The column would round it.
+            let is_rounded =
+                ["numeric(", "decimal(", "timestamp(", "datetime"].iter().any(|start| type_name.starts_with(start));
+            Some(match self.target.dialect != Dialect::Sqlite && is_rounded && !type_name.contains("unsigned") {
+                true => format!("t.{} = CAST(({value}) AS {type_name})", self.target.column(*i)),
+                false => format!("t.{} = ({value})", self.target.column(*i)),
+            })
+        });
         Some(equalities.collect::<Option<Vec<_>>>()?.join(" AND "))
     }
 
@@ -206,7 +220,11 @@ impl Values<'_> {
         };
         uniques.iter().any(|key| {
             let mut seen = HashSet::new();
-            self.rows.iter().filter_map(|row| spelt(row, key)).any(|tuple| !seen.insert(tuple))
+            // A collation may take an accented letter for another.
+            let is_foreign = |tuple: &[String]| {
+                self.target.dialect == Dialect::MySql && self.rows.len() > 1 && !tuple.concat().is_ascii()
+            };
+            self.rows.iter().filter_map(|row| spelt(row, key)).any(|tuple| is_foreign(&tuple) || !seen.insert(tuple))
         })
     }
 
@@ -221,8 +239,7 @@ impl Values<'_> {
             };
             let any = rows.iter().map(|(_, row)| self.any_condition(row, uniques)).collect::<Vec<_>>().join(" OR ");
             let list = format!("{}, {}, {}", target.select_list("t"), which(uniques), which(target.key.as_slice()));
-            let query =
-                format!("{with} SELECT {list} FROM {} t WHERE {any} {}", target.quoted(), reader.lock(target.dialect));
+            let query = format!("{with} SELECT {list} FROM {} t WHERE {any} {}", target.quoted(), reader.lock(target));
             let fetched = Some(reader.fetch(query).await?).filter(|fetched| fetched.is_whole());
             for mut row in
                 fetched.ok_or_else(|| Fault::Rejected("the rows that it meets are too large to hold".into()))?.rows

@@ -8,6 +8,7 @@ mod image;
 mod insert;
 mod preview;
 mod reader;
+mod restore;
 mod study;
 mod survey;
 mod target;

@@ -113,7 +113,12 @@ impl Previewer<'_> {
             .warnings
             .extend(whole.map(|impact| format!("it takes the whole of {}", impact.target)).collect::<Vec<_>>());
 
-        let triggers = survey.triggers();
+        let (triggers, most) = (survey.triggers(), self.budget.limits.max_rows_changed);
+        if !triggers.is_empty() && survey.matched > most.into() {
+            let warning =
+                format!("if its triggers write a row for each, that is over max_rows_changed, which is {most}");
+            self.preview.warnings.push(warning);
+        }
         self.changed = self
             .changed
             .take()
@@ -185,7 +190,7 @@ impl Previewer<'_> {
                 self.preview.warnings.push(format!("what it drops from {shown}, which has {rows} rows, would be lost"));
                 continue;
             }
-            let count = if *cascade && !truncates { rows.roughly() } else { rows };
+            let count = if (*cascade && !truncates) || step > 0 { rows.roughly() } else { rows };
             self.preview.impacts.push(Impact {
                 cascade: *cascade,
                 out_of: rows,

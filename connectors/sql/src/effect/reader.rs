@@ -4,6 +4,7 @@ use super::target::Target;
 use crate::engine::{Fetched, Key, Row, Session};
 use crate::statement::{Dialect, Statement};
 use gaterook_api::Class;
+use gaterook_api::effect::Verb;
 use gaterook_core::{Budget, Fault};
 
 /// Rows are held up to this size or the undo limit, whichever is larger. More are only counted.
@@ -37,15 +38,28 @@ impl<'a> Reader<'a> {
         counted.and_then(|count| count.parse().ok()).ok_or_else(|| Fault::Rejected("the server gave no count".into()))
     }
 
-    /// SQLite's writer has the whole file to itself.
-    pub fn lock(&self, dialect: Dialect) -> &'static str {
-        if self.locks && dialect != Dialect::Sqlite { "FOR UPDATE" } else { "" }
+    /// Locking a row for update takes the right to update it. Without that, PostgreSQL has [`Self::hold_still`].
+    pub fn lock(&self, target: &Target) -> &'static str {
+        match target.dialect {
+            _ if !self.locks => "",
+            Dialect::Postgres | Dialect::MySql if target.may(Verb::Update) => "FOR UPDATE",
+            Dialect::MySql => "LOCK IN SHARE MODE",
+            // SQLite's writer has the whole file to itself.
+            _ => "",
+        }
+    }
+
+    /// First of all, if rows will be read that cannot be locked: a change to one of them then fails the transaction.
+    pub async fn hold_still<'t>(&mut self, targets: impl IntoIterator<Item = &'t Target>) -> Result<(), Fault> {
+        if targets.into_iter().any(|target| target.dialect == Dialect::Postgres && !target.may(Verb::Update)) {
+            self.fetch("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ".into()).await?;
+        }
+        Ok(())
     }
 
     /// The whole rows that meet any of the conditions.
     pub async fn rows_where(&mut self, target: &Target, conditions: Vec<String>, lock: bool) -> Result<Fetched, Fault> {
-        let (list, table, lock) =
-            (target.select_list("t"), target.quoted(), if lock { self.lock(target.dialect) } else { "" });
+        let (list, table, lock) = (target.select_list("t"), target.quoted(), if lock { self.lock(target) } else { "" });
         let mut all = Fetched { room: self.room, ..Fetched::default() };
         for condition in conditions {
             all = self.fetch_into(format!("SELECT {list} FROM {table} t WHERE {condition} {lock}"), all).await?;
@@ -54,12 +68,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The rows with these keys, each with its key.
-    pub async fn rows_by_key(
-        &mut self,
-        target: &Target,
-        keys: &[Key],
-        lock: bool,
-    ) -> Result<Vec<(Key, Row)>, Fault> {
+    pub async fn rows_by_key(&mut self, target: &Target, keys: &[Key], lock: bool) -> Result<Vec<(Key, Row)>, Fault> {
         let conditions = target.conditions(target.key.as_deref().unwrap_or_default(), keys);
         let fetched = Some(self.rows_where(target, conditions, lock).await?).filter(Fetched::is_whole);
         let rows = fetched

@@ -25,6 +25,8 @@ pub struct Study {
     /// It may call a function that writes, and why.
     pub doubt: Option<String>,
     pub discreet: bool,
+    /// Whether a foreign key could carry it further.
+    pub sets_off: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -38,6 +40,10 @@ pub enum Reading {
 impl Atlas {
     pub fn get(&self, name: &Name) -> Option<&Target> {
         self.0.get(name)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Target> {
+        self.0.values()
     }
 
     /// Adds a table, and returns its exact name.
@@ -133,7 +139,15 @@ impl Study {
             atlas.add_children(database, &table, true).await?;
         }
         let doubt = statement.opaque.as_ref().map(|why| why.to_string());
-        Ok(Ok(Self { form, table, atlas, values, doubt, discreet: statement.discreet || values == Reading::Masked }))
+        Ok(Ok(Self {
+            form,
+            table,
+            atlas,
+            values,
+            doubt,
+            discreet: statement.discreet || values == Reading::Masked,
+            sets_off,
+        }))
     }
 
     pub fn target(&self) -> &Target {

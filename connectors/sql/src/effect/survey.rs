@@ -41,6 +41,8 @@ pub struct Group<'s> {
     pub samples: Vec<Sample>,
     /// For rows that do not exist yet.
     pub fingerprint: Option<String>,
+    /// Where each row's new values start, if they come from other rows and so are bound too.
+    pub bound_from: Option<usize>,
     /// How many writes the server will count, as it can update one row by two foreign keys.
     pub writes: u64,
     pub keys: HashSet<Key>,
@@ -66,6 +68,7 @@ impl<'s> Group<'s> {
             columns,
             samples,
             fingerprint,
+            bound_from: None,
             writes: count.known().unwrap_or(0),
             keys,
         }
@@ -85,10 +88,10 @@ impl<'s> Group<'s> {
         let is_bound = verb != Verb::Insert
             && count == Count::Exact(self.rows.len() as u64)
             && self.rows.len() as u64 <= MAX_BOUND_ROWS;
-        let bound = self
-            .rows
-            .iter()
-            .map(|row| target.key.iter().flatten().chain(&self.columns).map(|i| &row[*i]).collect::<Vec<_>>());
+        let bound = self.rows.iter().map(|row| {
+            let new = self.bound_from.map_or(&[][..], |first| &row[first..]);
+            target.key.iter().flatten().chain(&self.columns).map(|i| &row[*i]).chain(new).collect::<Vec<_>>()
+        });
         let fingerprint = if is_bound { Some(fingerprint(bound.collect())) } else { self.fingerprint.clone() };
         Impact { cascade, fingerprint, samples, ..Impact::new(step, &target.layout.shown, verb, count) }
     }
@@ -178,11 +181,15 @@ impl<'s> Survey<'s> {
         let stays: Vec<_> = assigned.iter().zip(&workable).filter_map(same).collect();
         list.extend((!stays.is_empty()).then(|| format!("CASE WHEN {} THEN 1 END", stays.join(" AND "))));
         let first_value = target.width() + list.len();
-        let worked_out = workable.iter().flatten().filter(|value| !reader.locks && !is_constant(value));
+        let looks_elsewhere =
+            source.is_joined || workable.iter().flatten().any(|value| value.to_lowercase().contains("select"));
+        let binds_values = looks_elsewhere && !form.is_unsteady;
+        let worked_out =
+            workable.iter().flatten().filter(|value| (binds_values || !reader.locks) && !is_constant(value));
         list.extend(worked_out.enumerate().map(|(i, value)| format!("({value}) AS gaterook_{i}")));
 
         let limit = if source.has_limit { String::new() } else { format!("LIMIT {}", MAX_ROWS + 1) };
-        let lock = match (reader.lock(target.dialect), target.dialect) {
+        let lock = match (reader.lock(target), target.dialect) {
             ("", _) => String::new(),
             (_, Dialect::Postgres) => {
                 format!("FOR {}UPDATE OF {}", if assignments.is_some() { "NO KEY " } else { "" }, form.qualifier)
@@ -202,11 +209,18 @@ impl<'s> Survey<'s> {
         if source.is_joined || !target.references.is_empty() {
             rows.retain(|row| target.key_of(row).is_none_or(|key| keys.insert(key)));
         }
-        let is_exact = !form.is_random && (!source.is_joined || (is_whole && target.key.is_some()));
+        let order = target.positions(&source.order).unwrap_or_default();
+        let is_in_order = target.key.as_ref().is_some_and(|key| key.iter().all(|i| order.contains(i)));
+        let is_cut_anywhere = source.has_limit && source.limit.is_none_or(|limit| count >= limit) && !is_in_order;
+        if is_cut_anywhere {
+            self.cannot_undo("its LIMIT leaves it to the server which rows it takes; add ORDER BY its key");
+        }
+        let is_exact = !form.is_random && !is_cut_anywhere && (!source.is_joined || (is_whole && target.key.is_some()));
         self.matched = if is_whole { rows.len() as u64 } else { count };
         let count = if is_exact { Count::Exact(self.matched) } else { Count::Estimate(self.matched) };
         let mut group = Group {
             keys,
+            bound_from: binds_values.then_some(first_value),
             ..Group::new(target, if assignments.is_some() { Verb::Update } else { Verb::Delete }, count)
         };
 
@@ -280,6 +294,9 @@ impl<'s> Survey<'s> {
             return Ok(None);
         };
         let conditions = child.conditions(&columns, &tuples);
+        let cleared =
+            reference.cleared.as_ref().filter(|_| wave.changed.is_none()).and_then(|names| child.positions(names));
+        let columns = cleared.unwrap_or(columns);
         if reaction == Reaction::Refuse {
             let any = reader
                 .fetch(format!("SELECT 1 FROM {} WHERE ({}) LIMIT 1", child.quoted(), conditions.join(") OR (")))
@@ -312,7 +329,10 @@ impl<'s> Survey<'s> {
                 self.groups.push(Group { cascade: true, ..Group::new(child, verb, Count::Exact(0)) });
                 self.groups.len() - 1
             });
-        let is_sure = self.groups[0].count.exact().is_some();
+        if reference.is_loose {
+            self.cannot_undo(format!("which rows of {} refer to these cannot be told for sure", child.layout.shown));
+        }
+        let is_sure = self.groups[0].count.exact().is_some() && !reference.is_loose;
         let group = &mut self.groups[at];
         let is_exact =
             is_sure && group.count.exact().is_some() && (group.rows.is_empty() || (is_whole && child.key.is_some()));
@@ -358,10 +378,16 @@ impl<'s> Survey<'s> {
             for group in self.groups.iter_mut().filter(is_its).filter(|group| group.count.exact().is_some()) {
                 group.rows.retain(|row| target.key_of(row).is_none_or(|key| !keys.contains(&key)));
                 group.count = Count::Exact(group.rows.len() as u64);
+                let left: HashSet<_> =
+                    group.rows.iter().filter_map(|row| Some(target.describe_key(&target.key_of(row)?))).collect();
+                group.samples.retain(|sample| sample.key.as_ref().is_none_or(|key| left.contains(key)));
             }
         }
         if let Some(doubt) = &self.study.doubt {
             self.is_unknown(doubt.clone());
+        }
+        if self.study.sets_off && self.study.target().layout.may_have_unseen_children {
+            self.is_unknown("this login cannot see every table of the database, so a cascade may be missed".into());
         }
         if self.study.form.is_random {
             self.cannot_undo("which rows it takes depends on chance");
@@ -375,7 +401,16 @@ impl<'s> Survey<'s> {
             .filter(|group| group.verb == Verb::Delete)
             .flat_map(|group| group.rows.iter().map(|row| (group.target, row)))
             .collect();
-        let why = if let Some(group) = touched().find(|group| group.target.layout.cannot_roll_back) {
+        let on_the_way_back = touched()
+            .filter(|group| group.verb == Verb::Delete)
+            .flat_map(|group| group.target.triggers_on(Verb::Insert));
+        let fired = on_the_way_back.map(|trigger| {
+            format!("an undo would fire {trigger}, and fails if that keeps a row from coming back as it was")
+        });
+        self.warnings.extend(fired.collect::<Vec<_>>());
+        let why = if let Some(group) = touched().find(|group| !group.target.may(group.verb.opposite())) {
+            format!("this login may not {} rows of {}", group.verb.opposite(), group.target.layout.shown)
+        } else if let Some(group) = touched().find(|group| group.target.layout.cannot_roll_back) {
             format!("{} has no transactions", group.target.layout.shown)
         } else if let Some(group) = keyless {
             format!("the rows of {} have no usable key", group.target.layout.shown)

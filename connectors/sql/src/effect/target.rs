@@ -20,6 +20,12 @@ pub struct Layout {
     pub is_partitioned: bool,
     #[serde(default)]
     pub cannot_roll_back: bool,
+    /// What this login may not do to it.
+    #[serde(default)]
+    pub denied: Vec<Verb>,
+    /// The login cannot see every table, and so not every foreign key.
+    #[serde(default)]
+    pub may_have_unseen_children: bool,
     pub columns: Vec<Column>,
     /// The primary key first. None for one that is not simply over whole columns.
     pub uniques: Vec<Option<Vec<String>>>,
@@ -38,6 +44,7 @@ pub struct Column {
     pub nullable: bool,
     pub is_computed: bool,
     pub has_default: bool,
+    /// Its default is a new value each time.
     #[serde(default)]
     pub counts_up: bool,
     /// The server sets it at each update that does not.
@@ -52,6 +59,11 @@ pub struct Reference {
     pub table: String,
     pub columns: Vec<String>,
     pub parent_columns: Vec<String>,
+    /// Those that SET NULL or SET DEFAULT sets, if not all.
+    pub cleared: Option<Vec<String>>,
+    /// Equal values are not just what makes a row refer to another, so its rows can only be estimated.
+    #[serde(default)]
+    pub is_loose: bool,
     pub on_delete: Reaction,
     pub on_update: Reaction,
 }
@@ -132,6 +144,22 @@ impl Target {
             events.as_ref().is_none_or(|events| events.contains(verb.as_str()))
         };
         self.layout.triggers.iter().filter(fires).map(|(name, _)| format!("{name} on {}", self.layout.shown))
+    }
+
+    /// Whether a trigger could alter a row on its way in.
+    pub fn rewrites_new_rows(&self) -> bool {
+        let rewrites = |events: &String| events.contains("before") && events.contains("insert");
+        self.layout.triggers.iter().any(|(_, events)| events.as_ref().is_some_and(rewrites))
+    }
+
+    pub fn may(&self, verb: Verb) -> bool {
+        !self.layout.denied.contains(&verb)
+    }
+
+    /// SQLite has no type for times.
+    pub fn holds_times(&self, i: usize) -> bool {
+        let Column { name, type_name, .. } = &self.layout.columns[i];
+        type_name.contains("time") || type_name.contains("date") || name.to_lowercase().ends_with("_at")
     }
 
     pub fn quoted(&self) -> String {
@@ -241,10 +269,14 @@ impl Target {
 
     /// Any other value that is meant for this column.
     pub fn shown_plain(&self, i: usize, value: Option<&str>) -> String {
+        let is_text = ["char", "text", "enum"].iter().any(|word| self.base_type(i).contains(word));
         match value {
             None => "NULL".into(),
             Some(_) if self.is_masked(i) => "‹masked›".into(),
-            Some(text) if self.dialect == Dialect::Sqlite || text.parse::<f64>().is_ok() || text.starts_with("\\x") => {
+            Some(text)
+                if self.dialect == Dialect::Sqlite
+                    || (!is_text && (text.parse::<f64>().is_ok() || text.starts_with("\\x"))) =>
+            {
                 text.into()
             }
             Some(text) => format!("'{text}'"),
@@ -252,9 +284,8 @@ impl Target {
     }
 
     pub fn describe_key(&self, key: &[Text]) -> String {
-        let part = |(i, value): (&usize, &Text)| {
-            format!("{} = {}", self.layout.columns[*i].name, self.shown(*i, Some(value)))
-        };
+        let part =
+            |(i, value): (&usize, &Text)| format!("{} = {}", self.layout.columns[*i].name, self.shown(*i, Some(value)));
         self.key.iter().flatten().zip(key).map(part).collect::<Vec<_>>().join(", ")
     }
 
@@ -271,10 +302,15 @@ impl Target {
         };
         let field =
             |(i, before, after): (usize, _, _)| Field { name: self.layout.columns[i].name.clone(), before, after };
-        Sample {
-            key: key.map(|key| self.describe_key(key)),
-            fields: fields.filter(is_news).take(12).map(field).collect(),
+        let mut fields: Vec<_> = fields.filter(is_news).map(field).collect();
+        // Every value that changes is shown, and the start of a whole row.
+        if fields.len() > 13 && fields.iter().all(|field| field.before.is_none() || field.after.is_none()) {
+            let (more, last) = (format!("{} more columns", fields.len() - 12), &mut fields[12]);
+            last.name = "and".into();
+            last.before.iter_mut().chain(&mut last.after).for_each(|value| value.clone_from(&more));
+            fields.truncate(13);
         }
+        Sample { key: key.map(|key| self.describe_key(key)), fields }
     }
 
     fn base_type(&self, i: usize) -> &str {

@@ -1,9 +1,10 @@
 //! Takes a change back from its image, if nothing has touched its rows since.
 
 use super::change::commit;
-use super::image::{Changed, Image, Kept, digest, levels, signature};
+use super::image::{Changed, Image, Kept, digest, signature};
 use super::preview::reading;
 use super::reader::Reader;
+use super::restore::{conflict, restore};
 use super::study::Atlas;
 use super::survey::SAMPLES;
 use super::target::{Target, values};
@@ -13,10 +14,7 @@ use crate::tools::Database;
 use gaterook_api::Class;
 use gaterook_api::effect::{Count, Impact, Preview, Verb};
 use gaterook_core::{Budget, Fault, Output, Permit, Step};
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
-
-/// For one INSERT, well under any server's limit on a message.
-const STATEMENT_BYTES: usize = 512 << 10;
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 pub struct Undo(Image);
 
@@ -24,11 +22,7 @@ pub struct Undo(Image);
 type Present = HashMap<(Name, Key), Row>;
 
 impl Changed {
-    fn name(&self) -> Name {
-        Name::exactly(&self.schema, &self.table)
-    }
-
-    fn target<'a>(&self, atlas: &'a Atlas) -> Result<&'a Target, Fault> {
+    pub fn target<'a>(&self, atlas: &'a Atlas) -> Result<&'a Target, Fault> {
         match atlas.get(&self.name()) {
             Some(target) if !target.in_scope => Err(Fault::Rejected(format!("{} is now out of scope", self.table))),
             Some(target)
@@ -38,10 +32,6 @@ impl Changed {
             }
             _ => Err(Fault::Rejected(format!("the table {} has been altered or dropped since", self.table))),
         }
-    }
-
-    fn keys(&self) -> Vec<Key> {
-        self.rows.iter().map(|Kept(key, ..)| key.clone()).collect()
     }
 }
 
@@ -72,11 +62,7 @@ impl Undo {
         let (mut impacts, mut triggers) = (Vec::new(), BTreeSet::new());
         for changed in self.changes() {
             let target = changed.target(&atlas)?;
-            let verb = match changed.verb {
-                Verb::Insert => Verb::Delete,
-                Verb::Update => Verb::Update,
-                Verb::Delete => Verb::Insert,
-            };
+            let verb = changed.verb.opposite();
             let sample = |Kept(key, old, _): &Kept| {
                 let now = |i: usize| {
                     present.get(&(changed.name(), key.clone())).map(|row| target.shown(i, row[i].as_deref()))
@@ -107,21 +93,28 @@ impl Undo {
         let rows = self.changes().map(|changed| changed.rows.len() as u64).sum();
         let restore = async {
             let mut reader = Reader::new(&mut *session, budget, true);
+            reader.hold_still(atlas.all().collect::<Vec<_>>()).await?;
             for setting in self.settings(&atlas, database.pool.dialect()) {
                 reader.fetch(setting.into()).await?;
             }
             self.check(&atlas, &mut reader).await?;
             reader.session.written(false).await?;
+            let mut expected = rows + self.0.side_effects;
             for stage in self.0.stages.iter().rev() {
-                restore(stage, &atlas, &mut reader).await?;
+                expected += restore(stage, &atlas, &mut reader).await?;
             }
             let written = reader.session.written(true).await?;
+            let was_written =
+                |table: &&Target| written.iter().any(|it| it.rows > 0 && it.table.as_ref() == Some(&table.layout.root));
+            if let Some(child) = atlas.all().filter(|table| is_opaque(table)).find(was_written) {
+                return Err(Fault::Rejected(format!(
+                    "a row of {} now refers to a row that would go",
+                    child.layout.shown
+                )));
+            }
             let measured: u64 =
                 written.iter().map(|written| written.rows - written.inserted.min(written.deleted)).sum();
-            permit
-                .terms
-                .tally(budget.limits.max_rows_changed)
-                .unforeseen(measured.saturating_sub(rows + self.0.side_effects))
+            permit.terms.tally(budget.limits.max_rows_changed).unforeseen(measured.saturating_sub(expected))
         };
         budget.limit(restore).await?;
         commit(&mut *session, None, permit).await?;
@@ -199,6 +192,9 @@ impl Undo {
             let (child, columns) = child.ok_or_else(|| {
                 Fault::Rejected(format!("{} refers to its rows, and cannot be read", reference.table))
             })?;
+            if is_opaque(child) {
+                continue;
+            }
             let own = self.changes().filter(|other| other.name() == child.name());
             let own: HashSet<_> = own
                 .flat_map(|other| other.rows.iter().filter(|Kept(_, old, _)| alters(other, old, &columns)))
@@ -225,116 +221,7 @@ impl Undo {
     }
 }
 
-/// One statement's changes. What it updated comes before what it deleted, which may need a unique value back, and
-/// what its cascades updated comes after, as that needs its parents.
-async fn restore(stage: &[Changed], atlas: &Atlas, reader: &mut Reader<'_>) -> Result<(), Fault> {
-    let of = |verb| stage.iter().filter(move |changed| changed.verb == verb);
-    let (mut inserted, mut deleted) = (Vec::new(), Vec::new());
-    for changed in of(Verb::Insert) {
-        let target = changed.target(atlas)?;
-        inserted.extend(
-            reader.rows_by_key(target, &changed.keys(), false).await?.into_iter().map(|(_, row)| (target, row)),
-        );
-    }
-    for changed in of(Verb::Delete) {
-        let target = changed.target(atlas)?;
-        deleted.extend(
-            changed.rows.iter().map(|Kept(_, old, _)| (target, old.iter().map(|(_, value)| value.clone()).collect())),
-        );
-    }
-
-    let mut statements = Vec::new();
-    for (target, rows) in in_order(&inserted).into_iter().rev() {
-        let keys: Vec<_> = rows.iter().filter_map(|row| target.key_of(row)).collect();
-        statements.extend(
-            by_key(target, &keys).map(|condition| format!("DELETE FROM {} WHERE {condition}", target.quoted())),
-        );
-    }
-    for changed in of(Verb::Update).filter(|changed| !changed.cascade) {
-        statements.extend(updates(changed.target(atlas)?, changed));
-    }
-    statements.extend(in_order(&deleted).into_iter().flat_map(|(target, rows)| inserts(target, &rows)));
-    for changed in of(Verb::Update).filter(|changed| changed.cascade) {
-        statements.extend(updates(changed.target(atlas)?, changed));
-    }
-    for statement in statements {
-        reader.fetch(statement).await?;
-    }
-
-    // A trigger has the last word on its own table's rows.
-    for changed in stage {
-        let target = changed.target(atlas)?;
-        let now: HashMap<_, _> = reader.rows_by_key(target, &changed.keys(), false).await?.into_iter().collect();
-        for Kept(key, old, _) in &changed.rows {
-            let what = match (now.get(key), changed.verb) {
-                (None, Verb::Insert) => continue,
-                (Some(_), Verb::Insert) => "could not be removed".into(),
-                (None, _) => "did not come back".into(),
-                (Some(row), _) => match old.iter().find(|(i, value)| row[*i] != *value) {
-                    Some((i, _)) if target.layout.triggers.is_empty() => {
-                        format!("did not get its {} back exactly", target.layout.columns[*i].name)
-                    }
-                    _ => continue,
-                },
-            };
-            return Err(conflict(target, key, &what));
-        }
-    }
-    Ok(())
-}
-
-fn conflict(target: &Target, key: &[Text], what: &str) -> Fault {
-    Fault::Rejected(format!("the row of {} with {} {what}", target.layout.shown, target.describe_key(key)))
-}
-
-/// Parents before their children, in runs of one table. Rows in a circle stay as they came, for the server to judge.
-fn in_order<'a>(rows: &'a [(&'a Target, Row)]) -> Vec<(&'a Target, Vec<&'a Row>)> {
-    let rows: Vec<_> = rows.iter().map(|(target, row)| (*target, row)).collect();
-    let mut ranked: Vec<_> = levels(&rows).unwrap_or_else(|| vec![0; rows.len()]).into_iter().zip(rows).collect();
-    ranked.sort_by_key(|(level, _)| *level);
-    let runs = ranked
-        .chunk_by(|(level, (target, _)), (next_level, (next, _))| level == next_level && std::ptr::eq(*target, *next));
-    runs.map(|run| (run[0].1.0, run.iter().map(|(_, (_, row))| *row).collect())).collect()
-}
-
-fn by_key(target: &Target, keys: &[Key]) -> impl Iterator<Item = String> {
-    target.conditions(target.key.as_deref().unwrap_or_default(), keys).into_iter()
-}
-
-/// Rows that get the same values back share a statement. The last that was changed goes first, so that a unique
-/// value is free again before it is needed.
-fn updates(target: &Target, changed: &Changed) -> Vec<String> {
-    let (mut turns, mut alike) = (HashMap::new(), BTreeMap::<usize, (String, Vec<Key>)>::new());
-    for Kept(key, old, _) in changed.rows.iter().rev() {
-        let settable = old.iter().filter(|(i, _)| !target.layout.columns[*i].is_computed);
-        let list = settable
-            .map(|(i, value)| format!("{} = {}", target.column(*i), target.literal(*i, value.as_deref())))
-            .collect::<Vec<_>>()
-            .join(", ");
-        let turn = *turns.entry(list.clone()).or_insert(alike.len());
-        alike.entry(turn).or_insert((list, Vec::new())).1.push(key.clone());
-    }
-    let statements = |(list, mut keys): (String, Vec<_>)| {
-        keys.reverse();
-        by_key(target, &keys)
-            .map(|condition| format!("UPDATE {} SET {list} WHERE {condition}", target.quoted()))
-            .collect::<Vec<_>>()
-    };
-    alike.into_values().filter(|(list, _)| !list.is_empty()).flat_map(statements).collect()
-}
-
-fn inserts(target: &Target, rows: &[&Row]) -> Vec<String> {
-    let columns: Vec<_> = (0..target.width()).filter(|i| !target.layout.columns[*i].is_computed).collect();
-    let list = |item: &dyn Fn(usize) -> String| columns.iter().map(|i| item(*i)).collect::<Vec<_>>().join(", ");
-    let overriding = if target.dialect == Dialect::Postgres { " OVERRIDING SYSTEM VALUE" } else { "" };
-    let opening = format!("INSERT INTO {} ({}){overriding} VALUES ", target.quoted(), list(&|i| target.column(i)));
-    let mut statements = Vec::<String>::new();
-    for row in rows {
-        let values = format!("({})", list(&|i| target.literal(i, row[i].as_deref())));
-        match statements.last_mut().filter(|last| last.len() + values.len() < STATEMENT_BYTES) {
-            Some(last) => *last += &format!(", {values}"),
-            None => statements.push(format!("{opening}{values}")),
-        }
-    }
-    statements
+/// Its rows cannot all be read. The server's count of what was written to it tells instead.
+fn is_opaque(table: &Target) -> bool {
+    table.dialect == Dialect::Postgres && table.layout.oddity.is_some()
 }

@@ -15,7 +15,8 @@ pub struct Form {
     pub returning: Option<usize>,
     /// Which rows it takes depends on chance.
     pub is_random: bool,
-    pub reads_the_clock: bool,
+    /// Some value in it depends on chance or on the clock.
+    pub is_unsteady: bool,
 }
 
 pub enum Kind {
@@ -31,6 +32,10 @@ pub struct Source {
     pub filter: String,
     pub has_where: bool,
     pub has_limit: bool,
+    /// If it is a plain number.
+    pub limit: Option<u64>,
+    /// The columns that ORDER BY names outright.
+    pub order: Vec<String>,
     pub is_joined: bool,
 }
 
@@ -101,7 +106,7 @@ impl Form {
             kind,
             returning: returning.tokens.first().map(|word| word.range.end),
             is_random: mentions(&CHANCE),
-            reads_the_clock: mentions(&CLOCK),
+            is_unsteady: lexed.tokens.iter().any(|token| lexed.is_any(token, &CHANCE) || lexed.is_any(token, &CLOCK)),
         })
     }
 }
@@ -122,7 +127,8 @@ fn update(rest: Run<'_>) -> Taken<'_> {
     let (tables, rest) = rest.until(&["SET"]);
     let (assigned, rest) = rest.skip(1).until(&["FROM", "WHERE", "ORDER", "LIMIT"]);
     let (others, filter) = rest.until(&["WHERE", "ORDER", "LIMIT"]);
-    let (assignments, mut qualifiers) = assignments(assigned)?;
+    let (mut assignments, mut qualifiers) = assignments(assigned)?;
+    assignments.retain(|(column, value)| !is_itself(column, value, ""));
     qualifiers.dedup();
     let table = match (&qualifiers[..], rest.lexed.dialect) {
         ([None], _) => tables.table(None)?,
@@ -150,11 +156,14 @@ fn delete(rest: Run<'_>) -> Taken<'_> {
 }
 
 fn source(tables: Run<'_>, others: Run<'_>, filter: Run<'_>) -> Source {
+    let order = filter.until(&["ORDER"]).1.skip(2).until(&["LIMIT"]).0;
     Source {
         from: if others.is_empty() { tables.text() } else { format!("{}, {}", tables.text(), others.text()) },
         filter: filter.text(),
         has_where: filter.opens(&["WHERE"]),
         has_limit: filter.has(&["LIMIT"]),
+        limit: filter.until(&["LIMIT"]).1.skip(1).text().parse().ok(),
+        order: order.items().into_iter().filter_map(|key| key.until(&["ASC", "DESC"]).0.column()).collect(),
         is_joined: !others.is_empty() || tables.is_joined(),
     }
 }
@@ -209,8 +218,23 @@ fn insert(whole: Run<'_>) -> Taken<'_> {
         (false, false, false) => Some(conflict(tail.skip(2))?),
         (false, ..) => return None,
     };
-    let deciding = if matches!(rows, Inserted::Query(_)) || conflict.is_some() { body } else { body.first(0) };
+    let deciding = match rows {
+        Inserted::Query(_) if body.opens(&["SELECT"]) && !body.has(&["DISTINCT", "GROUP"]) => {
+            body.until(&["FROM", "WHERE"]).1
+        }
+        Inserted::Query(_) => body,
+        Inserted::Values(_) => body.first(0),
+    };
     Some((table.table(None)?, Kind::Insert(Insert { columns, rows, conflict }), deciding))
+}
+
+/// As in `id = id`, which ORMs write and which changes nothing.
+fn is_itself(column: &str, value: &Option<String>, qualifier: &str) -> bool {
+    let is_a_word = |value: &&String| !value.starts_with(|c: char| c == '"' || c.is_ascii_digit());
+    value
+        .as_ref()
+        .filter(is_a_word)
+        .is_some_and(|value| value.replace(['"', '`'], "").eq_ignore_ascii_case(&format!("{qualifier}{column}")))
 }
 
 /// What follows ON CONFLICT or ON DUPLICATE.
@@ -225,7 +249,13 @@ fn conflict(tail: Run<'_>) -> Option<Conflict> {
     let action = match assigned.opens(&["NOTHING"]) {
         _ if filter.has(&["ON"]) => return None,
         true => OnConflict::Skip,
-        false => OnConflict::Update(assignments(assigned)?.0.into_iter().map(|(column, _)| column).collect()),
+        false => {
+            let is_the_key = |column: &String| columns.as_ref().is_some_and(|key| key.contains(column));
+            let changes = |(column, value): &(String, _)| {
+                !(is_itself(column, value, "") || is_the_key(column) && is_itself(column, value, "excluded."))
+            };
+            OnConflict::Update(assignments(assigned)?.0.into_iter().filter(changes).map(|(column, _)| column).collect())
+        }
     };
     Some(Conflict { action, columns, is_by_key: filter.is_empty() })
 }
@@ -313,6 +343,11 @@ impl<'a> Run<'a> {
     fn name(self) -> Option<String> {
         let [token] = self.tokens else { return None };
         tree::ident(self.lexed, token).map(|name| self.lexed.dialect.fold_column(&name))
+    }
+
+    /// The same, with or without a table's name before it.
+    fn column(self) -> Option<String> {
+        if self.skip(1).opens(&["."]) { self.skip(2) } else { self }.name()
     }
 
     fn names(self) -> Option<Vec<String>> {

@@ -97,7 +97,7 @@ FROM information_schema.statistics WHERE table_schema = $1 AND table_name = $2
 ORDER BY index_name <> 'PRIMARY', index_name, seq_in_index
 
 -- name: trigger_events
-SELECT trigger_name, LOWER(event_manipulation)
+SELECT trigger_name, LOWER(CONCAT(action_timing, ' ', event_manipulation))
 FROM information_schema.triggers WHERE event_object_schema = $1 AND event_object_table = $2
 
 -- name: referring
@@ -106,7 +106,3 @@ FROM information_schema.key_column_usage
 WHERE referenced_table_schema = $1 AND referenced_table_name = $2
   AND CAST(referenced_table_name AS BINARY) = CAST(IF(@@lower_case_table_names, referenced_table_name, $2) AS BINARY)
 ORDER BY table_schema, table_name, constraint_name, ordinal_position
-
--- name: actions
-SELECT constraint_name, delete_rule, update_rule
-FROM information_schema.referential_constraints WHERE constraint_schema = $1 AND table_name = $2

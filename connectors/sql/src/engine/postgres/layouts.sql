@@ -13,11 +13,15 @@ SELECT CASE WHEN c.oid IS NULL THEN 'null' ELSE json_build_object(
     WHEN NOT has_table_privilege(c.oid, 'SELECT') THEN 'cannot be read by this login' END,
   'rows', (SELECT CASE WHEN min(reltuples) >= 0 THEN sum(reltuples)::bigint END FROM pg_catalog.pg_class
            WHERE oid = ANY (family) AND relkind = 'r'),
+  'denied', ARRAY(SELECT verb FROM unnest('{insert,update,delete}'::text[]) verb WHERE NOT has_table_privilege(c.oid, verb)),
   'is_partitioned', c.relkind = 'p',
   'columns', (
     SELECT coalesce(json_agg(json_build_object(
       'name', attname, 'type', format_type(atttypid, atttypmod), 'nullable', NOT attnotnull,
-      'is_computed', attgenerated <> '', 'has_default', atthasdef OR attidentity <> '') ORDER BY attnum), '[]')
+      'is_computed', attgenerated <> '', 'has_default', atthasdef OR attidentity <> '',
+      'counts_up', attidentity <> '' OR EXISTS (
+        SELECT FROM pg_catalog.pg_attrdef WHERE (adrelid, adnum) = (attrelid, attnum) AND pg_get_expr(adbin, adrelid) ~ 'nextval|uuid\w*\(')
+      ) ORDER BY attnum), '[]')
     FROM pg_catalog.pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),
   'uniques', (
     SELECT coalesce(json_agg(CASE WHEN indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL
@@ -27,7 +31,7 @@ SELECT CASE WHEN c.oid IS NULL THEN 'null' ELSE json_build_object(
       ORDER BY indisprimary DESC, indexrelid), '[]')
     FROM pg_catalog.pg_index WHERE indrelid = c.oid AND (indisunique OR indisexclusion)),
   'triggers', (
-    SELECT coalesce(json_agg(DISTINCT jsonb_build_array(tgname, concat_ws(' ',
+    SELECT coalesce(json_agg(DISTINCT jsonb_build_array(tgname, concat_ws(' ', CASE WHEN tgtype & 3 = 3 THEN 'before' END,
       CASE WHEN tgtype & 4 > 0 THEN 'insert' END, CASE WHEN tgtype & 8 > 0 THEN 'delete' END,
       CASE WHEN tgtype & 16 > 0 THEN 'update' END))), '[]')
     FROM pg_catalog.pg_trigger WHERE tgrelid = ANY (family) AND NOT tgisinternal AND tgenabled IN ('O', 'A')))::text END

@@ -2,7 +2,8 @@
 SELECT iif(s.name ISNULL, 'null', json_object(
   'schema', 'main', 'name', s.name, 'shown', s.name, 'root', s.name,
   'oddity', CASE WHEN s.rootpage = 0 THEN 'is not a plain table'
-                 WHEN s.sql LIKE '%ON CONFLICT%' THEN 'has its own ways with conflicts' END,
+                 WHEN s.sql LIKE '%ON CONFLICT%' THEN 'has its own ways with conflicts'
+                 WHEN replace(s.sql, ' ', '') LIKE '%PRIMARYKEY(%COLLATE%' THEN 'has a key with a collation of its own' END,
   'columns', json((
     SELECT json_group_array(json_object(
       'name', name, 'type', lower(type), 'nullable', json(iif("notnull" OR pk, 'false', 'true')),
@@ -11,7 +12,9 @@ SELECT iif(s.name ISNULL, 'null', json_object(
   'uniques', json((SELECT json_group_array(json(columns)) FROM (
     SELECT json_group_array(name ORDER BY pk) AS columns FROM pragma_table_info(s.name) WHERE pk HAVING count(*)
     UNION ALL
-    SELECT (SELECT iif(i.partial OR min(cid) < 0 OR max(coll <> 'BINARY' AND i.origin = 'c'), 'null', json_group_array(name ORDER BY seqno))
+    SELECT (SELECT iif(i.partial OR min(cid) < 0 OR max(coll <> 'BINARY' AND i.origin = 'c')
+                       OR (i.origin = 'u' AND replace(s.sql, ' ', '') LIKE '%UNIQUE(%COLLATE%'),
+                       'null', json_group_array(name ORDER BY seqno))
             FROM pragma_index_xinfo(i.name) WHERE key)
     FROM pragma_index_list(s.name) i WHERE i."unique" AND i.origin <> 'pk'))),
   -- The event is the first such word in its text.

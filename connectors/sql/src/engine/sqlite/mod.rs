@@ -155,6 +155,12 @@ impl Session for Handle {
         self.with(budget.as_ref(), fetch).await
     }
 
+    /// A failed statement takes only itself back, unless it ended the whole transaction.
+    async fn rewind(&mut self) -> Result<(), Fault> {
+        let has_ended = self.connection.with(|connection| Ok(connection.is_autocommit())).await?;
+        if has_ended { Err(Fault::Rejected("its transaction was rolled back".into())) } else { Ok(()) }
+    }
+
     async fn commit(&mut self) -> Result<(), Fault> {
         let refusal = |error: rusqlite::Error| match error.sqlite_error_code() {
             Some(ErrorCode::SystemIoFailure) => Fault::Outage(error.to_string()),
