@@ -20,6 +20,8 @@ pub struct Data {
     pub audit_problem: Option<String>,
     /// In the order in which they came. One that is decided keeps its place.
     pub queue: Vec<RequestView>,
+    /// Those that were approved here, until the daemon answers.
+    pub approving: HashSet<CallId>,
     /// All that an open route tells, while the dashboard is locked.
     pub waiting_unseen: usize,
     pub running: BTreeMap<CallId, (Timestamp, Receipt)>,

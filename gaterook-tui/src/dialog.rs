@@ -11,7 +11,7 @@ use zeroize::Zeroizing;
 const MAX_FIELD_BYTES: usize = 256 << 10;
 
 pub enum Dialog {
-    /// `y` alone says yes.
+    /// `y` says yes, and any other key no.
     Question {
         title: String,
         lines: Vec<Line<'static>>,

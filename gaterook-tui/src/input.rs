@@ -5,6 +5,7 @@ use crate::dialog::Dialog;
 use crate::link::Link;
 use crate::screens::{self, Tab};
 use crossterm::event::{Event, KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
+use jiff::SignedDuration;
 
 pub const EVERYWHERE: [(&str, &str); 9] = [
     ("1-9  Tab", "go to a screen"),
@@ -18,20 +19,24 @@ pub const EVERYWHERE: [(&str, &str); 9] = [
     ("q", "quit"),
 ];
 
+/// A `y` that follows another key sooner than this is a letter of some word, and no answer.
+const PAUSE: SignedDuration = SignedDuration::from_millis(400);
+
 impl App {
     pub fn input(&mut self, event: Event) {
         match (event, &mut self.dialog) {
             (Event::Paste(text), Some(Dialog::Form(form))) => form.paste(&text),
             (Event::Paste(text), Some(Dialog::Search)) => self.cursor().search += text.trim(),
             (Event::Key(key), _) if key.kind == KeyEventKind::Press => {
+                let has_paused = self.data.now.duration_since(self.last_key) >= PAUSE;
                 (self.last_key, self.toast) = (self.data.now, None);
-                self.press(key);
+                self.press(key, has_paused);
             }
             _ => {}
         }
     }
 
-    fn press(&mut self, key: KeyEvent) {
+    fn press(&mut self, key: KeyEvent, has_paused: bool) {
         let is_plain = !key.modifiers.intersects(KeyModifiers::CONTROL | KeyModifiers::ALT);
         match (self.dialog.take(), key.code) {
             (_, KeyCode::Char('c')) if key.modifiers == KeyModifiers::CONTROL => self.quits = true,
@@ -40,10 +45,9 @@ impl App {
                 self.cursor().search.clear();
                 self.searched();
             }
-            (Some(_), KeyCode::Esc)
-            | (Some(Dialog::Help), _)
-            | (Some(Dialog::Question { .. }), KeyCode::Char('n' | 'q')) => {}
-            (Some(Dialog::Question { yes, .. }), KeyCode::Char('y')) if is_plain => yes(self),
+            (Some(Dialog::Question { yes, .. }), KeyCode::Char('y')) if is_plain && has_paused => yes(self),
+            (question @ Some(Dialog::Question { .. }), KeyCode::Char('y')) => self.dialog = question,
+            (Some(_), KeyCode::Esc) | (Some(Dialog::Help | Dialog::Question { .. }), _) => {}
             (Some(Dialog::Form(form)), _) => form.press(key, self),
             (Some(Dialog::Search), KeyCode::Enter) => self.searched(),
             (Some(Dialog::Search), code) => {
@@ -54,7 +58,6 @@ impl App {
                 }
                 self.dialog = Some(Dialog::Search);
             }
-            (question @ Some(_), _) => self.dialog = question,
             (None, code) if is_plain => match self.keys.iter().position(|key| key.code == code) {
                 Some(at) => (self.keys.swap_remove(at).act)(self),
                 None => self.navigate(code),
@@ -96,6 +99,7 @@ impl App {
             KeyCode::Char(digit @ '1'..='9') => self.open(Tab::ALL[digit as usize - '1' as usize]),
             KeyCode::Char('/') if self.tab != Tab::Insights => self.dialog = Some(Dialog::Search),
             KeyCode::Char('?') => self.dialog = Some(Dialog::Help),
+            KeyCode::Char('d') if self.tab == Tab::Approvals => screens::approvals::too_late(self),
             KeyCode::Char('n') => screens::approvals::next(self),
             KeyCode::Char('S') => screens::overview::stop_or_resume(self),
             KeyCode::Char('L') => self.sign_out(None),

@@ -39,7 +39,8 @@ const FRAME: Duration = Duration::from_millis(16);
 /// Asks for the passphrase if it is not given.
 pub async fn run(home: Home, passphrase: Option<SecretString>, mut captions: Option<Captions>) -> io::Result<()> {
     let (mut terminal, mut input, mut app) = (Terminal::enter()?, EventStream::new(), App::new(home));
-    let (mut terminate, mut seconds) = (signal(SignalKind::terminate())?, interval(Duration::from_secs(1)));
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut seconds = interval(Duration::from_secs(1));
     seconds.set_missed_tick_behavior(MissedTickBehavior::Delay);
     match passphrase {
         Some(passphrase) => app.sign_in(passphrase),
@@ -53,8 +54,12 @@ pub async fn run(home: Home, passphrase: Option<SecretString>, mut captions: Opt
         loop {
             tokio::select! {
                 biased;
-                event = input.next() => app.input(event.ok_or(io::ErrorKind::UnexpectedEof)??),
+                event = input.next() => {
+                    app.data.now = Timestamp::now();
+                    app.input(event.ok_or(io::ErrorKind::UnexpectedEof)??);
+                }
                 _ = terminate.recv() => app.quits = true,
+                _ = interrupt.recv() => app.quits = true,
                 _ = seconds.tick() => app.tick(),
                 Some(caption) = async { captions.as_mut()?.recv().await } => app.caption = Some(caption),
                 () = sleep_until(next_frame), if has_news => {}

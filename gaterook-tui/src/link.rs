@@ -134,7 +134,7 @@ impl App {
         }
     }
 
-    fn ask<R: Route>(&mut self, request: R, then: impl FnOnce(&mut App, Result<R::Response, Failure>) + 'static) {
+    pub fn ask<R: Route>(&mut self, request: R, then: impl FnOnce(&mut App, Result<R::Response, Failure>) + 'static) {
         let admin = self.admin.clone();
         let answer = async move {
             let answer = admin.call(&request).await;

@@ -194,5 +194,7 @@ fn watch_drops_a_question_that_has_lapsed_and_outlasts_a_restart() {
     terminal.expect("Still watching");
     rook.start();
     agent.propose(&format!("{SHIP} RETURNING status"));
-    terminal.expect("[a]pprove").answer("a").expect("1 row changed").expect("shipped");
+    terminal.expect("[a]pprove");
+    agent.propose("DELETE FROM orders WHERE id = 2");
+    terminal.expect("\x07").expect("question above first").answer("a").expect("1 row changed").expect("shipped");
 }

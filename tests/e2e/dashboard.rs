@@ -70,10 +70,10 @@ fn what_cannot_be_undone_on_prod_takes_the_name_and_then_y() {
         .sees("Type `shop`")
         .press("y\r")
         .sees("not the connection's name")
-        .press("\x15shop\r\r")
+        .press("\x15shop\r")
         .sees("y yes");
     assert_eq!(database.number("SELECT count(*) FROM notes"), 1);
-    dashboard.press("y").sees("1 row changed");
+    dashboard.says_yes().sees("1 row changed");
     dashboard.press("4l\rl\r").sees("Type `debug`").press("debug\r").sees("1 tool in BYPASS");
 }
 
@@ -125,15 +125,22 @@ fn a_new_home_is_set_up_tried_paused_and_audited_from_it() {
     let mut agent = rook.agent();
     let endless = json!({"sql": "SELECT count(*) FROM generate_series(1, 30000) a, generate_series(1, 300000) b"});
     agent.send("tools/call", json!({"name": "sql_query", "arguments": endless}));
-    dashboard.press("2").sees("Running now: 1").press("Sy").sees("ALL CALLS STOPPED").sees("Running now: 0");
+    dashboard.press("2").sees("Running now: 1").press("S").says_yes().sees("ALL CALLS STOPPED").sees("Running now: 0");
     assert_has!(agent.receive(), "operator stopped it");
-    dashboard.press("Sy").sees("stop all").press("p").sees("✗ shop, paused");
+    dashboard.press("S").says_yes().sees("stop all").press("p").sees("✗ shop, paused");
     assert_eq!(agent.query("SELECT 1")["rule"], "paused");
 
     dashboard.press("7").sees("refused").press("/from orders\r").sees("▶").sees("asked by playground");
     assert!(!dashboard.rendered().contents().contains("generate_series"));
     dashboard.press("s").sees("Set-up history").sees("paused.connections.shop").press("v").sees("audit is intact");
-    dashboard.press("8").sees("3 calls in the last hour").press("6").sees("x revoke").press("xy").sees("revoked");
+    dashboard
+        .press("8")
+        .sees("3 calls in the last hour")
+        .press("6")
+        .sees("x revoke")
+        .press("x")
+        .says_yes()
+        .sees("revoked");
     assert_has!(rook.ok(&["client", "list"]), "revoked");
 }
 

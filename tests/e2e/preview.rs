@@ -150,3 +150,17 @@ fn a_table_out_of_scope_is_not_read_and_one_with_no_transactions_is_called_out()
         }
     }
 }
+
+#[test]
+fn a_change_is_shown_wherever_in_a_value_it_lies() {
+    let database = Database::sqlite();
+    let long = "é".repeat(3000);
+    database.run(&format!(
+        "CREATE TABLE bios (id INTEGER PRIMARY KEY, bio TEXT); INSERT INTO bios VALUES (1, '{long} a b')"
+    ));
+    let rook = Rook::serving(&database);
+    let handle = rook.agent().propose("UPDATE bios SET bio = replace(bio, 'a b', 'a' || char(10, 32, 32, 160) || 'b')");
+    let shown = rook.ok(&["approval", "show", &handle]);
+    assert_has!(shown, "éé a b' → …éé");
+    assert_has!(shown, r"éé a\n  \u{a0}b'");
+}

@@ -82,9 +82,27 @@ impl Preview {
         Self { unknown: vec![why.into()], no_undo: Some("its effect is not known".into()), ..Self::default() }
     }
 
+    pub fn cascaded_rows(&self) -> u64 {
+        self.impacts.iter().filter(|impact| impact.cascade).filter_map(|impact| impact.count.known()).sum()
+    }
+
     /// The rows that were counted exactly, which are all that an approval vouches for.
     pub fn exact_rows(&self) -> u64 {
         self.impacts.iter().filter_map(|impact| impact.count.exact()).sum()
+    }
+}
+
+impl Field {
+    /// Cuts the start that both values share, so that what differs is shown however long they are.
+    pub fn skip_to_difference(&mut self) {
+        const CONTEXT: usize = 20;
+        let (Some(before), Some(after)) = (&mut self.before, &mut self.after) else { return };
+        let shared = before.bytes().zip(after.bytes()).take_while(|(old, new)| old == new).count();
+        if shared > 2 * CONTEXT && before != after {
+            let cut = ..before.floor_char_boundary(shared - CONTEXT);
+            before.replace_range(cut, "…");
+            after.replace_range(cut, "…");
+        }
     }
 }
 

@@ -73,14 +73,19 @@ impl Gateway {
 
 /// The reviewer must be able to tell whose row it is, so personal data stays. No API shows a credential.
 fn mask(preview: &mut Preview, masker: &Masker) {
-    let hide = |text: &mut String, bytes| {
-        *text = masker.text(text).into_owned();
-        shorten(text, bytes);
-    };
+    let hide = |text: &mut String| *text = masker.text(text).into_owned();
     for sample in preview.impacts.iter_mut().flat_map(|impact| &mut impact.samples) {
+        for field in &mut sample.fields {
+            field.before.iter_mut().chain(&mut field.after).for_each(hide);
+            field.skip_to_difference();
+        }
+        sample.key.iter_mut().for_each(hide);
         let values = sample.fields.iter_mut().flat_map(|field| [&mut field.before, &mut field.after]);
-        values.chain([&mut sample.key]).flatten().for_each(|value| hide(value, SHOWN_BYTES));
+        values.chain([&mut sample.key]).flatten().for_each(|value| shorten(value, SHOWN_BYTES));
     }
     let Preview { unknown, warnings, no_undo, .. } = preview;
-    unknown.iter_mut().chain(warnings).chain(no_undo).for_each(|sentence| hide(sentence, 1000));
+    for sentence in unknown.iter_mut().chain(warnings).chain(no_undo) {
+        hide(sentence);
+        shorten(sentence, 1000);
+    }
 }

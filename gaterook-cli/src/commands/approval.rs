@@ -6,6 +6,7 @@ use gaterook_api::routes::{Approve, Deny, ListRequests, ProposeUndo, ShowRequest
 use gaterook_api::show::{self, effect, table};
 use gaterook_api::{Allowance, CallId, Failure, FailureKind, RequestView, State, Verdict};
 use gaterook_config::Period;
+use std::cell::RefCell;
 use std::collections::HashSet;
 use std::time::Duration;
 
@@ -138,17 +139,22 @@ fn deny(context: &Context, id: CallId, reason: Option<String>) -> Done {
 }
 
 /// Asks at the terminal about a request that has just been shown.
-pub fn review(context: &Context, request: &RequestView) -> Result<Done, Failure> {
+fn review(context: &Context, request: &RequestView, meanwhile: impl Fn()) -> Result<Done, Failure> {
     let (id, mut request) = (request.id, request.clone());
     loop {
         // A question that has lapsed must not stand in the way of the next one.
-        let lapsed = || look_up(context, id).ok().filter(|now| now.state != State::Pending);
+        let lapsed = || {
+            meanwhile();
+            look_up(context, id).ok().filter(|now| now.state != State::Pending)
+        };
         let more = if request.effect.is_some() { ", [r]efresh, approve with a [c]eiling" } else { "" };
-        let answer =
-            match terminal::ask_unless(&format!("{} [a]pprove, [d]eny, [s]kip{more}: ", question(&request)), lapsed)? {
-                Ok(answer) => answer,
-                Err(now) => return Ok(Err(now.not_waiting())),
-            };
+        let answer = match terminal::ask_unless(
+            &format!("{}\n[a]pprove, [d]eny, [s]kip{more}: ", question(&request)),
+            lapsed,
+        )? {
+            Ok(answer) => answer,
+            Err(now) => return Ok(Err(now.not_waiting())),
+        };
         return Ok(match answer.unwrap_or_else(|| "s".into()).to_lowercase().as_str() {
             "a" | "approve" | "y" | "yes" => approve(context, &request, Allowance::default()),
             "c" | "ceiling" => approve(context, &request, Allowance { ceiling: true, ..Allowance::default() }),
@@ -188,16 +194,22 @@ fn watch(context: &Context) -> Done {
 fn watch_once(context: &Context, seen: &mut HashSet<CallId>) -> Done {
     // Listening starts before the list is read, so nothing falls between them.
     let mut events = context.runtime.block_on(context.operator()?.events())?;
-    let mut waiting = context.call(&ListRequests { all: false })?;
-    // An undo is asked about where it was started.
-    waiting.retain(|request| request.state == State::Pending && request.undoes.is_none());
+    let waiting = list_waiting(context)?;
     seen.retain(|id| waiting.iter().any(|request| request.id == *id));
     if let Some(request) = waiting.iter().find(|request| seen.insert(request.id)) {
         let request = &look_up(context, request.id)?;
         gaterook_tui::alert(&show::headline(request));
         context.print(request, |request| format!("\n{}", show::request(request)))?;
+        // A question that nobody answers must not silence the bell.
+        let known = RefCell::new(waiting.iter().map(|request| request.id).collect::<HashSet<_>>());
+        let announce = || {
+            for new in list_waiting(context).iter().flatten().filter(|new| known.borrow_mut().insert(new.id)) {
+                gaterook_tui::alert(&show::headline(new));
+                terminal::remark(format_args!("\n{}. Answer the question above first.", show::headline(new)));
+            }
+        };
         if !context.options.json && request.state == State::Pending {
-            review(context, request)?.unwrap_or_else(terminal::remark);
+            review(context, request, announce)?.unwrap_or_else(terminal::remark);
         }
         return Ok(());
     }
@@ -209,6 +221,13 @@ fn watch_once(context: &Context, seen: &mut HashSet<CallId>) -> Done {
         }
     }
     Ok(())
+}
+
+/// An undo is asked about where it was started.
+fn list_waiting(context: &Context) -> Result<Vec<RequestView>, Failure> {
+    let mut waiting = context.call(&ListRequests { all: false })?;
+    waiting.retain(|request| request.state == State::Pending && request.undoes.is_none());
+    Ok(waiting)
 }
 
 fn question(request: &RequestView) -> String {

@@ -6,8 +6,8 @@ use crate::dialog::Dialog;
 use crate::link::Link;
 use crate::screens::{Key, Tab};
 use crossterm::event::KeyCode;
-use gaterook_api::{Pausable, show};
-use gaterook_config::Mode;
+use gaterook_api::{Pausable, State, show};
+use gaterook_config::{Env, Mode};
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::Stylize;
@@ -24,12 +24,14 @@ pub fn header(frame: &mut Frame<'_>, area: Rect, app: &App) {
         data.setup.tools.values().flat_map(|tools| tools.values()).filter(|tool| tool.mode == Mode::Bypass).count();
     let is_stopped = data.setup.paused.contains(&Pausable::Everything);
     let paused = data.setup.paused.len() - usize::from(is_stopped);
+    let in_prod = data.queue.iter().filter(|it| it.state == State::Pending && it.env == Env::Prod).count();
     let facts = [
         Some(if area.width < WIDE { format!("Gaterook › {}", app.tab) } else { "Gaterook".into() }.bold()),
         match data.waiting() {
             0 => (app.link == Link::Up).then(|| "nothing waits".dim()),
             waiting => Some(style::waiting(format!(" {waiting} waiting ")).reversed()),
         },
+        (in_prod > 0).then(|| style::bad(format!("{in_prod} in PROD"))),
         is_stopped.then(|| alarm("ALL CALLS STOPPED".into())),
         (paused > 0).then(|| style::bad(format!("{paused} paused"))),
         (bypasses > 0).then(|| style::bad(format!("{} in BYPASS", show::count(bypasses, "tool")))),

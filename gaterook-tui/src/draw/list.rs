@@ -24,6 +24,9 @@ pub fn settle(listing: &mut Listing, app: &mut App) {
         });
         listing.empty = "Nothing matches. Esc clears the search.".into();
     }
+    if is_typing && listing.rows.is_empty() {
+        return;
+    }
     let was_at = cursor.rows.iter().position(|row| Some(row) == cursor.subject.as_ref());
     cursor.rows = listing.rows.iter().map(|(subject, _)| subject.clone()).collect();
     let follows = tab == Tab::Activity && !cursor.has_moved;

@@ -7,6 +7,7 @@ pub mod style;
 mod text;
 
 use crate::app::{App, Reading};
+use crate::dialog::Dialog;
 use crate::link::Link;
 use crate::screens::{Focus, Tab, insights};
 use ratatui::Frame;
@@ -22,6 +23,7 @@ pub fn frame(frame: &mut Frame<'_>, app: &mut App) {
     let area = frame.area();
     app.keys.clear();
     if area.width < SMALLEST.0 || area.height < SMALLEST.1 {
+        app.dialog.take_if(|dialog| matches!(dialog, Dialog::Question { .. }));
         return frame.render_widget(format!("Needs {}×{}", SMALLEST.0, SMALLEST.1), area);
     }
     let caption = wrapped(app.caption.iter().map(|caption| caption.clone().bold().into()).collect(), area.width.into());

@@ -21,6 +21,7 @@ pub fn wrapped(lines: Vec<Line<'static>>, width: usize) -> Vec<Line<'static>> {
         let hang = match text.len() - text.trim_start().len() {
             _ if text.starts_with(BAR) => BROKEN_BAR.into(),
             _ if is_labelled => " ".repeat(LABEL_WIDTH),
+            0 if text.starts_with('#') => " ".repeat(4),
             0 => String::new(),
             indent => " ".repeat(indent.min(width / 3) + 2),
         };

@@ -5,7 +5,7 @@ use crate::app::App;
 use crate::dialog::{Dialog, Field, Form};
 use crate::draw::style;
 use gaterook_api::routes::{Approve, Deny, ProposeUndo, ShowRequest};
-use gaterook_api::{Allowance, CallId, FailureKind, RequestView, State, show};
+use gaterook_api::{Allowance, CallId, FailureKind, Pausable, RequestView, State, show};
 use gaterook_config::{Env, Name, Overrides, ToolRef};
 use ratatui::style::Stylize;
 use ratatui::text::{Line, Span};
@@ -23,6 +23,7 @@ pub fn listing(app: &App) -> Listing {
     };
     let row = |request: &RequestView| {
         let state = match request.state {
+            State::Pending if app.data.approving.contains(&request.id) => style::waiting("approving…"),
             State::Pending => {
                 style::waiting(format!("{} left", style::clock(request.expires_at.duration_since(app.data.now))))
             }
@@ -42,6 +43,16 @@ pub fn focus(app: &App, subject: Option<&Subject>, width: usize, focus: &mut Foc
     let (id, is_pending) = (request.id, request.state == State::Pending);
     (focus.title, focus.lines) = (request::title(request, app.data.now), request::lines(request, width));
     (focus.is_prod, focus.to_read) = (request.env == Env::Prod, is_pending.then(|| request.digest.clone()));
+    if is_pending && app.data.approving.contains(&id) {
+        focus.lines.insert(0, style::labelled("Approved", style::waiting("by you; the daemon has not answered yet")));
+        return None;
+    }
+    let hops = [Pausable::Connection(request.connection.clone()), Pausable::Endpoint(request.endpoint.clone())];
+    if let Some(paused) = hops.iter().find(|hop| is_pending && app.data.setup.paused.contains(hop)) {
+        focus
+            .lines
+            .insert(0, style::labelled("Paused", style::bad(format!("it cannot run until you resume {paused}"))));
+    }
     if is_pending {
         let [shown, loosened, denied] = [request; 3].map(Clone::clone);
         focus.key('a', "approve", move |app| {
@@ -94,7 +105,7 @@ pub fn undo(app: &mut App, id: CallId) {
     app.send(ProposeUndo { id }, move |app, request| {
         let subject = Subject::Call(request.id);
         app.data.remember(request);
-        app.say("The undo waits in the queue: a restores this, and d leaves things as they are.");
+        app.say("The undo waits in the queue: approve it with a, or drop it with d.");
         // After another key, the operator is at something else.
         if app.last_key == asked_at {
             app.select(Tab::Approvals, subject);
@@ -155,23 +166,42 @@ fn confirm(app: &mut App, shown: RequestView, allow: Allowance) {
 /// The question holds the request and its digest, so nothing that happens meanwhile can change what `y` approves.
 fn ask(app: &mut App, shown: RequestView, allow: Allowance, confirmed: Option<Name>) {
     let title = format!(
-        "{} on {} ({})?",
+        "{} on {} ({})? {}",
         if shown.undoes.is_some() { "Restore this" } else { "Run this" },
         shown.connection,
-        show::env(shown.env)
+        show::env(shown.env),
+        shown.id
     );
     let mut lines = vec![request::verdict(&shown)];
     lines.extend(allow.describe().map(|loosened| Line::from(format!("Approved {loosened}").bold())));
     let approval = Approve { id: shown.id, digest: shown.digest, allow, confirmed };
     Dialog::ask(app, title, lines, shown.env == Env::Prod, |app| {
+        let id = approval.id;
         app.cursor().scroll = 0;
-        app.send(approval, |app, done| {
-            if done.state != State::Completed {
-                app.complain(format!("It was approved, and its outcome is `{}`.", done.state));
+        app.data.approving.insert(id);
+        app.ask(approval, move |app, answer| {
+            app.data.approving.remove(&id);
+            match answer {
+                Ok(done) => {
+                    if done.state != State::Completed {
+                        app.complain(format!("It was approved, and its outcome is `{}`.", done.state));
+                    }
+                    app.data.remember(done);
+                }
+                Err(failure) => app.complain(failure),
             }
-            app.data.remember(done);
         });
     });
+}
+
+/// Takes the reason that was meant for a denial, whose letters would otherwise be commands.
+pub fn too_late(app: &mut App) {
+    let close = |app: &mut App, _: &[&str]| {
+        app.dialog = None;
+        Ok(())
+    };
+    let about = "This request no longer waits, so nothing that you type here is sent.";
+    Form::new("Nothing to deny", vec![Field::text("Reason", "")], close).about(about).open(app);
 }
 
 fn deny(app: &mut App, shown: &RequestView) {

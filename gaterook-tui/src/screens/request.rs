@@ -46,8 +46,7 @@ pub fn verdict(request: &RequestView) -> Line<'static> {
         };
         parts.extend((!counts.is_empty()).then(|| style::verb(*verb, format!("{verb}s {rows}"))));
     }
-    let cascaded: u64 =
-        preview.impacts.iter().filter(|impact| impact.cascade).filter_map(|impact| impact.count.known()).sum();
+    let cascaded = preview.cascaded_rows();
     parts.extend((cascaded > 0).then(|| style::bad(format!("{cascaded} of them by cascade"))));
     parts.extend((!preview.unknown.is_empty()).then(|| style::bad("UNKNOWN effects")));
     parts.extend(match preview.no_undo {
@@ -86,7 +85,10 @@ pub fn lines(request: &RequestView, width: usize) -> Vec<Line<'static>> {
 fn outcome(request: &RequestView) -> Vec<Line<'static>> {
     let Some(outcome) = &request.outcome else { return Vec::new() };
     let text = match (outcome["rows_changed"].as_u64(), outcome["message"].as_str()) {
-        (Some(rows), _) => format!("{} changed", show::count(rows, "row")),
+        (Some(rows), _) => match request.effect.as_ref().map_or(0, Preview::cascaded_rows) {
+            0 => format!("{} changed", show::count(rows, "row")),
+            more => format!("{} changed, besides the {more} counted by cascade", show::count(rows, "row")),
+        },
         (_, message) => one_line(message.unwrap_or("It ran."), 1000),
     };
     let undo = request.undo_until.map_or(String::new(), |until| format!("; u undoes it, until {}", show::time(until)));
@@ -107,7 +109,7 @@ fn diff(preview: &Preview, is_an_undo: bool, width: usize) -> Vec<Line<'static>>
                 (!values.is_empty()).then(|| {
                     Line::from(vec![
                         "  ".into(),
-                        style::verb(verb, format!("{sign} {}", one_line(&row, room))).not_bold(),
+                        style::verb(verb, format!("{sign} {}", show::exact(&row, room))).not_bold(),
                     ])
                 })
             };

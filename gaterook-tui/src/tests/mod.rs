@@ -35,9 +35,14 @@ impl Desk {
             .collect()
     }
 
+    /// `…` is a pause.
     fn press(&mut self, keys: &str) -> &mut Self {
         for key in keys.chars() {
             let code = match key {
+                '…' => {
+                    self.app.data.now += SignedDuration::from_secs(1);
+                    continue;
+                }
                 '\n' => KeyCode::Enter,
                 '\x1b' => KeyCode::Esc,
                 key => KeyCode::Char(key),
@@ -86,9 +91,30 @@ fn no_size_and_no_key_breaks_it() {
 fn only_a_and_then_y_approve() {
     let mut desk = Desk::new(fixture::busy());
     desk.press(" \n\nyY").app.input(Event::Paste("ay".into()));
-    assert!(desk.press("a\n\n aY").is_asking() && desk.app.tasks.is_empty());
-    assert!(!desk.press("n").is_asking() && desk.app.tasks.is_empty());
-    assert_eq!(desk.press("ay").app.tasks.len(), 1);
+    for no in ["\n", " ", "Y", "n", "f"] {
+        assert!(desk.press("a").is_asking() && !desk.press("…").press(no).is_asking());
+    }
+    desk.press("a").size = (45, 12);
+    desk.press("0…y").size = SIZES[0];
+    assert!(desk.press("0").app.tasks.is_empty());
+    assert_eq!(desk.press("a…y").app.tasks.len(), 1);
+    assert!(desk.screen().contains("approving…") && !desk.screen().contains("d deny"));
+}
+
+#[test]
+fn words_that_were_typed_for_something_else_approve_nothing() {
+    for words in ["dunsafe…, t…r…y again", "dn     a…y", "n     away", "     ay"] {
+        let mut app = fixture::busy();
+        app.data.queue[0].state = if words.starts_with(' ') { State::Pending } else { State::Denied };
+        assert!(Desk::new(app).press(words).app.tasks.is_empty(), "{words}");
+    }
+}
+
+#[test]
+fn a_search_that_finds_nothing_keeps_the_selection() {
+    let mut desk = Desk::new(fixture::busy());
+    let before = desk.press("j").app.selected(Tab::Approvals).cloned();
+    assert!(desk.press("/§§\x1b").app.selected(Tab::Approvals) == before.as_ref());
 }
 
 #[test]
@@ -128,7 +154,7 @@ fn an_arrival_or_an_expiry_moves_no_selection_and_takes_no_key() {
     desk.app.data.forget_decided(first.call());
 
     assert!(desk.screen().contains("▶ expired") && desk.app.selected(Tab::Approvals) == Some(&first));
-    assert!(desk.press("aaay").app.tasks.is_empty());
+    assert!(desk.press("aaa…y").app.tasks.is_empty());
     desk.press("n");
     assert!(desk.app.selected(Tab::Approvals) == Some(&Subject::Call(desk.app.data.queue[1].id)));
 }

@@ -85,7 +85,14 @@ impl Terminal {
 
     /// In the dashboard: reads the selected request to its end, and approves it.
     pub fn approve(&mut self) -> &mut Self {
-        self.sees("d deny").press("          ").sees("a approve").press("a").sees("y yes").press("y")
+        self.sees("d deny").press("          ").sees("a approve").press("a").says_yes()
+    }
+
+    /// After the pause without which the dashboard takes `y` for part of a word.
+    pub fn says_yes(&mut self) -> &mut Self {
+        self.sees("y yes");
+        std::thread::sleep(std::time::Duration::from_millis(450));
+        self.press("y")
     }
 
     pub fn echoes(&self) -> bool {

@@ -1,6 +1,6 @@
 //! A change's effect, for a person to read.
 
-use super::{one_line, time};
+use super::{exact, one_line, time};
 use crate::effect::{Count, Field, Impact, Preview, Sample, Verb};
 use gaterook_config::words;
 
@@ -85,10 +85,10 @@ fn summary(impact: &Impact, binds_rows: bool) -> String {
 
 fn sample(Sample { key, fields }: &Sample, verb: Verb) -> String {
     let field = |Field { name, before, after }: &Field| {
-        let values: Vec<_> = before.iter().chain(after).map(|value| one_line(value, 60)).collect();
+        let values: Vec<_> = before.iter().chain(after).map(|value| exact(value, 60)).collect();
         format!("{} {}", one_line(name, 64), values.join(" → "))
     };
     let fields = fields.iter().map(field).reduce(|one, other| format!("{one}, {other}"));
     let fields = fields.or_else(|| (verb == Verb::Update).then(|| "no value changes".into()));
-    key.iter().map(|key| one_line(key, 100)).chain(fields).collect::<Vec<_>>().join(": ")
+    key.iter().map(|key| exact(key, 100)).chain(fields).collect::<Vec<_>>().join(": ")
 }

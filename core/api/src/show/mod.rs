@@ -5,7 +5,7 @@ pub mod effect;
 mod text;
 
 pub use audit::{record_row, records, story, summary, verification};
-pub use text::{BAR, BROKEN_BAR, aligned, json, one_line, pieces, quoted, table, visible};
+pub use text::{BAR, BROKEN_BAR, aligned, exact, json, one_line, pieces, quoted, table, visible};
 
 use crate::{Change, ClientView, Explanation, Pausable, RequestView, SetupView, State};
 use gaterook_config::{Connection, Env, Name};

@@ -26,7 +26,7 @@ fn escape(text: &str, spell: impl Fn(char) -> String) -> String {
             || matches!(c, '\u{17b4}' | '\u{17b5}' | '\u{180b}'..='\u{180f}' | '\u{2800}' | '\u{fe00}'..='\u{fe0f}')
             || matches!(c, '\u{1bca0}'..='\u{1bca3}' | '\u{1d173}'..='\u{1d17a}')
             || matches!(c, '\u{ffa0}' | '\u{fff0}'..='\u{fffb}' | '\u{e0000}'..='\u{e0fff}');
-        formats || (c.is_control() && c != '\n' && c != '\t')
+        formats || ((c.is_control() || c.is_whitespace()) && !matches!(c, ' ' | '\n' | '\t'))
     };
     text.chars().fold(String::with_capacity(text.len()), |mut shown, c| {
         if is_hidden(c) {
@@ -40,7 +40,12 @@ fn escape(text: &str, spell: impl Fn(char) -> String) -> String {
 
 /// Others' text on one line, so that it cannot pass for a line of ours.
 pub fn one_line(text: &str, max_width: usize) -> String {
-    let text = visible(&text.split_whitespace().take(max_width + 1).collect::<Vec<_>>().join(" "));
+    exact(&text.split_whitespace().take(max_width + 1).collect::<Vec<_>>().join(" "), max_width)
+}
+
+/// The same for a value, in which white space counts.
+pub fn exact(text: &str, max_width: usize) -> String {
+    let text = visible(text).replace('\n', r"\n").replace('\t', r"\t");
     if text.width() <= max_width {
         return text;
     }
