@@ -20,6 +20,8 @@ const FILE_PATH: &AsciiSet = &CONTROLS.add(b'%').add(b'?').add(b' ');
 pub enum Address {
     Server(Server),
     Sqlite(PathBuf),
+    /// Gaterook's own set-up.
+    Setup,
 }
 
 words! {
@@ -50,14 +52,14 @@ impl Address {
     pub fn server(&self) -> Option<&Server> {
         match self {
             Self::Server(server) => Some(server),
-            Self::Sqlite(_) => None,
+            Self::Sqlite(_) | Self::Setup => None,
         }
     }
 
     pub(crate) fn server_mut(&mut self) -> Option<&mut Server> {
         match self {
             Self::Server(server) => Some(server),
-            Self::Sqlite(_) => None,
+            Self::Sqlite(_) | Self::Setup => None,
         }
     }
 
@@ -65,6 +67,7 @@ impl Address {
         match self {
             Self::Server(server) => server.product.as_str(),
             Self::Sqlite(_) => "sqlite",
+            Self::Setup => "gaterook",
         }
     }
 }
@@ -88,6 +91,7 @@ impl FromStr for Address {
             "mysql" | "mariadb" | "mysql2" => Product::MySql,
             "sqlserver" | "mssql" => Product::SqlServer,
             "oracle" => Product::Oracle,
+            "gaterook" if rest.trim_start_matches('/') == "setup" => return Ok(Self::Setup),
             "sqlite" | "sqlite3" => return sqlite_path(rest).map(Self::Sqlite),
             _ => {
                 return Err(Invalid::new(
@@ -111,6 +115,19 @@ fn sqlite_path(rest: &str) -> Result<PathBuf, Invalid> {
 }
 
 impl Server {
+    pub fn has_password(&self) -> bool {
+        self.password.is_some()
+    }
+
+    pub fn port_or_default(&self) -> u16 {
+        self.port.unwrap_or(match self.product {
+            Product::Postgres => 5432,
+            Product::MySql => 3306,
+            Product::SqlServer => 1433,
+            Product::Oracle => 1521,
+        })
+    }
+
     pub fn is_local(&self) -> bool {
         self.host == "localhost"
             || self.host.starts_with('/')
@@ -190,6 +207,7 @@ impl fmt::Display for Address {
         match self {
             Self::Server(server) => server.fmt(f),
             Self::Sqlite(path) => utf8_percent_encode(&path.to_string_lossy(), FILE_PATH).fmt(f),
+            Self::Setup => f.write_str("setup"),
         }
     }
 }

@@ -40,9 +40,10 @@ impl Connection {
     /// certificates are read.
     pub fn settle(&mut self, directory: &Path) -> Result<(), Invalid> {
         self.lift_password()?;
-        if let Address::Sqlite(path) = &mut self.url {
+        let file = if let Address::Sqlite(path) = &mut self.url { Some(path) } else { None };
+        for path in file.into_iter().chain(&mut self.roots) {
             if path.starts_with("~") {
-                return Err(Invalid::new("~ is not expanded in a URL; write the whole path"));
+                return Err(Invalid::new("~ is not expanded here; write the whole path"));
             }
             *path = std::path::absolute(directory.join(&path)).map_err(|cause| Invalid(cause.to_string()))?;
         }
@@ -61,9 +62,13 @@ impl Connection {
 }
 
 fn read(path: &Path) -> Result<String, Invalid> {
+    read_text(std::fs::File::open(path))
+}
+
+/// Up to 1 MiB of UTF-8.
+pub fn read_text(file: std::io::Result<std::fs::File>) -> Result<String, Invalid> {
     let mut text = String::new();
-    std::fs::File::open(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text))
+    file.and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text))
         .map_err(|cause| Invalid(format!("cannot read the file: {cause}")))?;
     if text.len() as u64 > MAX_FILE_BYTES {
         return Err(Invalid::new("the file is larger than 1 MiB"));
@@ -127,7 +132,7 @@ mod tests {
             ("[connections.shop]\npassword = 7777", "line 2, column 12: a password must be in quotes"),
             ("[connections.shop]\npassword = canary", "line 2, column 12: "),
             ("[connections.shop]\nurl = \"a:canary@h\"", "line 2, column 7: the URL must start with"),
-            ("[connections.shop]\npassword = \"env:canary\"", "line 2, column 12: env: references are not"),
+            ("[connections.shop]\npassword = \"env:canary!\"", "line 2, column 12: expected a reference like"),
             ("[endpoints.e.modes]\nshop.sql_query = \"off\"", "line 2, column 1: expected CONNECTION.TOOL"),
         ] {
             let error = Config::parse(text).expect_err(text).to_string();

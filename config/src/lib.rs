@@ -2,21 +2,27 @@
 
 mod address;
 mod file;
+pub mod import;
 mod limits;
 mod model;
 mod name;
 mod password;
 mod path;
 mod period;
+mod reference;
+mod services;
 mod spellings;
 
 pub use address::{Address, Product, Server};
+pub use file::read_text;
 pub use limits::{Limits, Overrides, SchemaChanges};
-pub use model::{AuditSettings, Config, Connection, Endpoint, Env, Mode, Notify};
+pub use model::{AuditSettings, Config, Connection, Endpoint, Env, Mode};
 pub use name::{Name, ToolRef, suggest};
 pub use password::Password;
 pub use path::Path;
 pub use period::Period;
+pub use reference::{Reference, Store};
+pub use services::{Holder, Notify, Use, VaultLogin};
 
 /// Why some configuration was refused. It never holds a password.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

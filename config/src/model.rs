@@ -1,7 +1,9 @@
-use crate::{Address, Invalid, Limits, Name, Overrides, Password, Path, Period, ToolRef, suggest, words};
-use secrecy::ExposeSecret;
+use crate::{
+    Address, Invalid, Limits, Name, Notify, Overrides, Password, Path, Period, ToolRef, VaultLogin, suggest, words,
+};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
 words! {
     Env { Dev = "dev", Stage = "stage", Prod = "prod" }
@@ -37,18 +39,8 @@ pub struct Config {
     pub audit: Option<AuditSettings>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub notify: Option<Notify>,
-}
-
-/// How the daemon tells of a request that waits.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Notify {
-    /// A program and its arguments.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub command: Vec<String>,
-    /// Whoever has such a URL can post to it, so it is kept as a password is.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub webhook: Option<Password>,
+    pub vault: Option<VaultLogin>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -86,6 +78,9 @@ pub struct Connection {
     /// Routines that the operator vouches for, each as `schema.name` with the SHA-256 of its definition.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub trust: BTreeMap<String, String>,
+    /// For the set-up tools: the directories that an agent may import from.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub roots: Vec<PathBuf>,
     #[serde(default, skip_serializing_if = "Overrides::is_empty")]
     pub limits: Overrides,
 }
@@ -107,6 +102,12 @@ pub struct Endpoint {
 }
 
 impl Config {
+    /// Takes it off every endpoint too.
+    pub fn remove_connection(&mut self, name: &Name) {
+        self.connections.remove(name);
+        self.endpoints.values_mut().for_each(|endpoint| endpoint.detach(name));
+    }
+
     pub fn policy(&self, env: Env) -> Limits {
         let defaults = Limits::defaults(env);
         self.policies.get(&env).map_or(defaults, |policy| defaults.replaced_by(policy))
@@ -120,11 +121,7 @@ impl Config {
         self.patterns.extend(other.patterns);
         self.audit = other.audit.or(self.audit.take());
         self.notify = other.notify.or(self.notify.take());
-    }
-
-    /// The vault's secret that holds the webhook's URL.
-    pub fn webhook(&self) -> Option<&Name> {
-        self.notify.as_ref()?.webhook.as_ref()?.stored()
+        self.vault = other.vault.or(self.vault.take());
     }
 
     /// A sentence for each setting that is valid, but is probably not what was meant.
@@ -149,14 +146,8 @@ impl Config {
         if self.audit.as_ref().and_then(|audit| audit.retention).is_some_and(|kept| kept < Period::seconds(1)) {
             return Err(Invalid::new("audit.retention must be 1s or more; leave it out to keep every record"));
         }
-        if let Some(Notify { command, webhook }) = &self.notify {
-            let is_http = |url: &str| url::Url::parse(url).is_ok_and(|url| ["http", "https"].contains(&url.scheme()));
-            if command.first().is_some_and(|program| !program.starts_with('/')) {
-                return Err(Invalid::new("notify.command must start with a program's whole path, as in /usr/bin/wall"));
-            } else if matches!(webhook, Some(Password::Given(url)) if !is_http(url.expose_secret())) {
-                return Err(Invalid::new("notify.webhook must be an https or http URL"));
-            }
-        }
+        self.notify.iter().try_for_each(Notify::validate)?;
+        self.vault.iter().try_for_each(VaultLogin::validate)?;
         for (env, policy) in &self.policies {
             policy.validate().map_err(|e| e.at(format_args!("policies.{env}")))?;
         }
@@ -172,13 +163,17 @@ impl Config {
 
 impl Connection {
     pub fn new(url: Address, env: Env) -> Self {
-        let (password, ca, client_cert, client_key, allow, deny, mask, trust, limits) = Default::default();
-        Self { url, env, password, ca, client_cert, client_key, allow, deny, mask, trust, limits }
+        let (password, ca, client_cert, client_key, allow, deny, mask, trust, roots, limits) = Default::default();
+        Self { url, env, password, ca, client_cert, client_key, allow, deny, mask, trust, roots, limits }
+    }
+
+    pub fn passwords(&self) -> impl Iterator<Item = &Password> {
+        self.password.iter().chain(&self.client_key)
     }
 
     /// The vault's secrets that it refers to.
     pub fn secret_names(&self) -> impl Iterator<Item = &Name> {
-        [&self.password, &self.client_key].into_iter().flatten().filter_map(Password::stored)
+        self.passwords().filter_map(Password::stored)
     }
 
     /// All that decides who receives its password, and who could overhear it. This text is a stored format.
@@ -204,7 +199,9 @@ impl Connection {
 
     fn validate(&self) -> Result<(), Invalid> {
         if self.url.server().is_none() && (self.password.is_some() || self.ca.is_some()) {
-            return Err(Invalid::new("a file takes no `password` or `ca`"));
+            return Err(Invalid::new("only a server takes a `password` or `ca`"));
+        } else if !self.roots.is_empty() && self.url != Address::Setup {
+            return Err(Invalid::new("only the set-up tools, at the URL gaterook:setup, take `roots`"));
         }
         if self.client_cert.is_some() != self.client_key.is_some() {
             return Err(Invalid::new("a client certificate and its key go together: give both sslcert and sslkey"));
@@ -247,6 +244,13 @@ impl Endpoint {
                     connection.env, self.env
                 )));
             }
+        }
+        let is_for_setup =
+            |tool: &ToolRef| connections.get(&tool.connection).is_some_and(|it| it.url == Address::Setup);
+        if let Some((tool, _)) =
+            self.modes.iter().find(|(tool, mode)| is_for_setup(tool) && ![Mode::Off, Mode::Approval].contains(mode))
+        {
+            return Err(Invalid(format!("`{tool}` is a set-up tool, so its mode is approval or off")));
         }
         if let Some(tool) = self.named_tools().find(|tool| !self.connections.contains(&tool.connection)) {
             return Err(Invalid(format!("`{tool}` names a connection that this endpoint does not have")));

@@ -6,7 +6,7 @@ use crate::levels::Levels;
 use crate::throttle::Meter;
 use crate::{Connector, Effect, Listing, Masker, Standing, Tool};
 use gaterook_api::{ClientView, Health, Pausable, ToolView};
-use gaterook_config::{Config, Endpoint, Env, Invalid, Limits, Mode, Name, ToolRef, suggest};
+use gaterook_config::{Address, Config, Endpoint, Env, Invalid, Limits, Mode, Name, ToolRef, suggest};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
@@ -211,6 +211,8 @@ impl Route {
         );
         lanes.reverse();
 
+        let is_for_setup = config.connections.get(connection).is_some_and(|it| it.url == Address::Setup);
+        let default_mode = if is_for_setup { Mode::Approval } else { tool.default_mode() };
         let standing = Standing {
             client_valid: true,
             paused: [Pausable::Everything, Pausable::Endpoint(name.clone()), Pausable::Connection(connection.clone())]
@@ -219,12 +221,15 @@ impl Route {
             endpoint_env: endpoint.env,
             connection_env: upstream.env,
             read_only: endpoint.read_only,
-            mode: endpoint.modes.get(&key).copied().unwrap_or(tool.default_mode()),
+            mode: endpoint.modes.get(&key).copied().unwrap_or(default_mode),
             effect: tool.effect,
             schema_changes: limits.schema_changes,
         };
         let bypass_until =
             overlay.bypasses.get(name).and_then(|tools| tools.get(&key)).copied().filter(|_| endpoint.env != Env::Prod);
+        if is_for_setup && bypass_until.is_some() {
+            return Err(Invalid(format!("`{key}` is a set-up tool, so its mode is approval or off")));
+        }
         Ok(Self { upstream: upstream.clone(), tool, standing, bypass_until, limits, levels, rates, lanes })
     }
 

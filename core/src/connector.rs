@@ -4,7 +4,7 @@ use crate::{Arguments, Budget, Output, Permit, Tool};
 use async_trait::async_trait;
 use gaterook_api::effect::Preview;
 use gaterook_api::{Checkup, Class, Routine};
-use gaterook_config::Name;
+use gaterook_config::Password;
 use secrecy::SecretString;
 use std::borrow::Cow;
 
@@ -27,6 +27,11 @@ pub trait Connector: Send + Sync {
     /// Asks the server what became of a transaction that was named to [`Permit::prepare`].
     async fn fate(&self, _transaction: &str) -> Result<Fate, Fault> {
         Ok(Fate::Untraceable)
+    }
+
+    /// Changes its own login's password on the server. After [`Fault::Unknown`], either may be the right one.
+    async fn set_password(&self, _old: &SecretString, _new: &SecretString) -> Result<(), Fault> {
+        Err(Fault::Invalid("this kind of connection has no password to change".into()))
     }
 
     /// For an operator who may want to trust it.
@@ -103,6 +108,12 @@ pub enum Fault {
 }
 
 /// The vault, as a connector sees it. It asks at each login and keeps nothing.
+#[async_trait]
 pub trait Secrets: Send + Sync {
-    fn reveal(&self, name: &Name) -> Result<SecretString, Fault>;
+    async fn reveal(&self, which: &Password) -> Result<SecretString, Fault>;
+
+    /// After a login has failed: another value that the secret may have by now.
+    async fn instead_of(&self, _which: &Password, _failed: &SecretString) -> Option<SecretString> {
+        None
+    }
 }

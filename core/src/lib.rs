@@ -25,7 +25,7 @@ pub use connector::{Action, Connector, Fate, Fault, Freshness, Plan, Secrets};
 pub use decision::{Decision, Standing, decide};
 pub use gateway::{Call, Gateway, UnknownTool};
 pub use ledger::{Approvals, Audit, Durable, Image, ImageState, Selection, StoreError, Submitted};
-pub use mask::{Masker, Recalled, is_sensitive_name, is_weak_secret, markers};
+pub use mask::{Learnt, Masker, Recalled, is_sensitive_name, is_weak_secret, markers};
 pub use output::{Cell, Concealment, Output, Step, Table};
 pub use permit::{Budget, Permit, Prepared};
 pub use reply::{Masked, Reply};

@@ -144,7 +144,7 @@ impl Context {
     /// A dry run, with its warnings said aloud.
     pub fn preview(&self, apply: &Apply) -> Result<ChangesView, Failure> {
         let preview = self.call(apply)?;
-        preview.warnings.iter().for_each(|warning| terminal::remark(format_args!("warning: {warning}")));
+        terminal::warn(&preview.warnings);
         Ok(preview)
     }
 

@@ -6,24 +6,27 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::de::DeserializeOwned;
 use std::ffi::OsStr;
 use std::io::Write;
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
 /// The one that was installed beside this program, and never one from PATH: it is given the passphrase.
-pub fn command(home: &Home) -> Result<Command, Failure> {
+pub fn program() -> Result<PathBuf, Failure> {
     let own = std::env::current_exe().and_then(std::fs::canonicalize).map_err(failed("find this program"))?;
-    let mut command = Command::new(own.with_file_name("gaterookd"));
-    command.arg("--home").arg(home.path());
-    Ok(command)
+    Ok(own.with_file_name("gaterookd"))
 }
 
 /// A passphrase goes through a pipe, where no other process can read it.
-pub fn spawn(command: &mut Command, passphrase: Option<&SecretString>) -> Result<Child, Failure> {
+pub fn spawn(
+    home: &Home,
+    passphrase: Option<&SecretString>,
+    prepare: impl FnOnce(&mut Command) -> &mut Command,
+) -> Result<Child, Failure> {
+    let mut command = Command::new(program()?);
     let cannot_run = failed(format!("run {}", command.get_program().display()));
-    let Some(passphrase) = passphrase else { return command.spawn().map_err(cannot_run) };
-    let mut child =
-        command.args(["--passphrase-file", "/dev/stdin"]).stdin(Stdio::piped()).spawn().map_err(cannot_run)?;
+    command.arg("--home").arg(home.path()).args(passphrase.iter().flat_map(|_| ["--passphrase-file", "/dev/stdin"]));
+    let mut child = prepare(command.stdin(Stdio::piped())).spawn().map_err(cannot_run)?;
     // If it has gone already, it will say why.
-    let _ = child.stdin.take().map(|mut pipe| pipe.write_all(passphrase.expose_secret().as_bytes()));
+    let _ = child.stdin.take().zip(passphrase).map(|(mut pipe, text)| pipe.write_all(text.expose_secret().as_bytes()));
     Ok(child)
 }
 
@@ -32,7 +35,7 @@ pub fn task<T: DeserializeOwned>(
     task: &[&OsStr],
     passphrase: Option<&SecretString>,
 ) -> Result<T, Failure> {
-    let child = spawn(command(home)?.args(task).stdout(Stdio::piped()), passphrase)?;
+    let child = spawn(home, passphrase, |command| command.args(task).stdout(Stdio::piped()))?;
     let output = child.wait_with_output().map_err(failed("wait for gaterookd"))?;
     let garbled = |_| FailureKind::Failed.because(format!("gaterookd gave no answer ({})", output.status));
     match output.status.success() {

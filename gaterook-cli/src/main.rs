@@ -9,7 +9,9 @@ mod terminal;
 
 use clap::error::{ContextKind, ContextValue};
 use clap::{Parser, Subcommand};
-use commands::{approval, audit, client, config, connection, daemon, endpoint, insights, playground};
+use commands::{
+    approval, audit, backup, client, config, connection, daemon, endpoint, import, insights, key, playground, secret,
+};
 use context::{Context, Options};
 use gaterook_api::{CallId, Failure, FailureKind, Pausable};
 use gaterook_config::Name;
@@ -46,7 +48,7 @@ enum Command {
     /// Open the dashboard: the approval queue, activity and set-up
     Tui,
     /// Create the home and set the operator passphrase
-    Init,
+    Init(daemon::Init),
     /// Show whether the daemon is running, and what waits
     Status,
     /// Open a daemon that started locked
@@ -89,6 +91,17 @@ enum Command {
     /// The configuration as a file
     #[command(subcommand)]
     Config(config::Command),
+    /// Add the connections in an application's settings, or in this shell's variables
+    Import(import::Import),
+    /// Passwords and tokens in the vault
+    #[command(subcommand)]
+    Secret(secret::Command),
+    /// The passphrase, the keyring and the master key
+    #[command(subcommand)]
+    Key(key::Command),
+    /// The whole state as one encrypted file
+    #[command(subcommand)]
+    Backup(backup::Command),
     /// Serve MCP on stdio, for an AI app
     Bridge {
         #[arg(long, value_name = "NAME")]
@@ -109,11 +122,12 @@ fn main() -> ExitCode {
 }
 
 fn run(command: Command, options: Options) -> Done {
+    gaterook_api::keep_memory_private()?;
     let context = &Context::new(options)?;
     match command {
         Command::Demo => demo::run(context),
         Command::Tui => daemon::dashboard(context, None),
-        Command::Init => daemon::init(context),
+        Command::Init(init) => init.run(context),
         Command::Status => daemon::status(context),
         Command::Unlock(unlock) => unlock.run(context),
         Command::StopCalls => commands::pause(context, Pausable::Everything),
@@ -129,6 +143,10 @@ fn run(command: Command, options: Options) -> Done {
         Command::Approval(command) => command.run(context),
         Command::Audit(command) => command.run(context),
         Command::Config(command) => command.run(context),
+        Command::Import(import) => import.run(context),
+        Command::Secret(command) => command.run(context),
+        Command::Key(command) => command.run(context),
+        Command::Backup(command) => command.run(context),
         Command::Bridge { client } => bridge::run(context.home.clone(), client),
     }
 }

@@ -4,7 +4,7 @@ use crate::failed;
 use gaterook_api::Failure;
 use gaterook_api::show::{BAR, BROKEN_BAR, json, pieces, visible};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
 use serde::Serialize;
 use std::convert::Infallible;
 use std::fmt::Display;
@@ -44,6 +44,10 @@ pub fn write_out(text: &[u8]) {
 /// Anything else, on stderr.
 pub fn remark(text: impl Display) {
     let _ = writeln!(std::io::stderr(), "{}", fitted(text));
+}
+
+pub fn warn(warnings: impl IntoIterator<Item = impl Display>) {
+    warnings.into_iter().for_each(|warning| remark(format_args!("warning: {warning}")));
 }
 
 /// Others' text is wrapped here, since a line that the terminal wrapped would lose its bar.
@@ -98,4 +102,14 @@ pub fn ask_secret(question: &str) -> Result<Option<SecretString>, Failure> {
     let ask =
         |_| rpassword::prompt_password(visible(question)).map(SecretString::from).map_err(failed("use the terminal"));
     open().map(ask).transpose()
+}
+
+/// For a secret that is being chosen, where a slip would go unseen. None if there is no terminal.
+pub fn ask_twice(question: &str, check: fn(&SecretString) -> crate::Done) -> Result<Option<SecretString>, Failure> {
+    let Some(first) = ask_secret(question)? else { return Ok(None) };
+    check(&first)?;
+    match ask_secret("Once more: ")?.is_some_and(|second| second.expose_secret() == first.expose_secret()) {
+        true => Ok(Some(first)),
+        false => Err(gaterook_api::FailureKind::Invalid.because("the two differ")),
+    }
 }

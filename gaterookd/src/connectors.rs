@@ -1,15 +1,21 @@
 //! Which crate serves each kind of address.
 
-use gaterook_api::Home;
-use gaterook_config::{Address, Connection, Invalid};
+use crate::setup::{SetupTools, Supplies};
+use gaterook_config::{Address, Connection, Invalid, Name};
 use gaterook_core::{Connector, Secrets};
 use gaterook_sql::{Pool, Sql};
 use std::sync::Arc;
 
-pub fn build(connection: &Connection, secrets: Arc<dyn Secrets>, home: &Home) -> Result<Arc<dyn Connector>, Invalid> {
-    match &connection.url {
+pub fn build(
+    name: &Name,
+    connection: &Connection,
+    secrets: Arc<dyn Secrets>,
+    supplies: &Arc<Supplies>,
+) -> Result<Arc<dyn Connector>, Invalid> {
+    Ok(match &connection.url {
         Address::Server(_) | Address::Sqlite(_) => {
-            Ok(Sql::connector(Pool::of(connection, secrets, &home.store())?, connection))
+            Sql::connector(Pool::of(connection, secrets, &supplies.home.store())?, connection)
         }
-    }
+        Address::Setup => Arc::new(SetupTools::new(name, connection, supplies)),
+    })
 }

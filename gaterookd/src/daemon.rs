@@ -1,15 +1,16 @@
 //! The daemon's two states. Locked, it has no key, and can neither read its set-up nor write its audit.
 
-use crate::audit::{self, AuditLog, Chain};
+use crate::audit::AuditLog;
 use crate::blocking;
-use crate::setup::{Document, Setup};
+use crate::setup::{Setup, Supplies};
 use crate::store::{self, Requests, Store, Writer};
-use crate::vault::{Doorman, Keys};
+use crate::vault::{Doorman, Keys, Slot, SlotKind};
 use gaterook_api::audit::{Event, Finding, Happening, Verification};
-use gaterook_api::{Activity, Failure, Home, State, StatusView};
+use gaterook_api::{Activity, Failure, FailureKind, Home, Protection, State, StatusView};
 use gaterook_config::Period;
 use gaterook_core::{Gateway, Selection};
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::OnceCell;
@@ -18,20 +19,22 @@ pub struct Daemon {
     pub home: Home,
     pub mcp_url: String,
     pub doorman: Doorman,
+    pub keyring: Mutex<Option<Slot>>,
     unlocked: OnceCell<Arc<Unlocked>>,
 }
 
 pub struct Unlocked {
     pub store: Arc<Store>,
     pub audit: Arc<AuditLog>,
-    pub setup: Setup,
+    pub setup: Arc<Setup>,
     pub gateway: Arc<Gateway>,
 }
 
 impl Daemon {
     pub fn new(home: Home, mcp_url: String) -> Result<Arc<Self>, Failure> {
-        let doorman = Doorman::new(&store::open(&home)?)?;
-        Ok(Arc::new(Self { home, mcp_url, doorman, unlocked: OnceCell::new() }))
+        let sql = store::open(&home)?;
+        let (doorman, keyring) = (Doorman::new(&sql)?, Mutex::new(Slot::load(&sql, SlotKind::Keyring)?));
+        Ok(Arc::new(Self { home, mcp_url, doorman, keyring, unlocked: OnceCell::new() }))
     }
 
     pub fn unlocked(&self) -> Result<&Arc<Unlocked>, Failure> {
@@ -39,7 +42,17 @@ impl Daemon {
     }
 
     pub async fn unlock(&self, keys: Arc<Keys>) -> Result<&Arc<Unlocked>, Failure> {
-        let unlocked = self.unlocked.get_or_try_init(|| Unlocked::open(self.home.clone(), keys)).await?;
+        self.open(keys, None).await
+    }
+
+    pub async fn unlock_by_keyring(&self) -> Result<(), Failure> {
+        let slot = self.keyring.lock().clone().ok_or_else(|| FailureKind::Locked.because("no passphrase was given"))?;
+        let keys = blocking(move || slot.open_by_keyring()).await?;
+        self.open(Arc::new(keys), Some("by the keyring")).await.map(drop)
+    }
+
+    async fn open(&self, keys: Arc<Keys>, by: Option<&str>) -> Result<&Arc<Unlocked>, Failure> {
+        let unlocked = self.unlocked.get_or_try_init(|| Unlocked::open(self.home.clone(), keys, by)).await?;
         self.record_wrong_guesses();
         Ok(unlocked)
     }
@@ -65,6 +78,7 @@ impl Daemon {
             home: self.home.path().display().to_string(),
             mcp_url: self.mcp_url.clone(),
             locked: activity.is_none(),
+            protection: Protection::with_keyring(self.keyring.lock().is_some()),
             activity,
         }
     }
@@ -79,33 +93,18 @@ impl Daemon {
 }
 
 impl Unlocked {
-    async fn open(home: Home, keys: Arc<Keys>) -> Result<Arc<Self>, Failure> {
+    async fn open(home: Home, keys: Arc<Keys>, by: Option<&str>) -> Result<Arc<Self>, Failure> {
         let (place, key) = (home.clone(), keys.clone());
-        let (writer, document, verification) = blocking(move || {
-            let (sql, mut chain) = (store::open(&place)?, Chain::new(&key));
-            let inspection = audit::inspect(&sql, &key, chain.read_head(&place))?;
-            let mut document = Document::load(&sql, &key)?;
-            // After a rollback, no generation is used a second time.
-            document.generation = document.generation.max(inspection.generation);
-            chain.tip = inspection.tip;
-            let mut writer = Writer::new(&place, sql, chain)?;
-            // One commit, since the head that it signs replaces the evidence of a cut.
-            writer.transact(|tx| {
-                if !inspection.unrecorded.is_empty() {
-                    tx.record(None, Event::Damage { findings: inspection.unrecorded })?;
-                }
-                tx.record(None, Event::Daemon { what: Happening::Unlocked, detail: None })
-            })?;
-            Ok((writer, document, inspection.verification))
-        })
-        .await?;
+        let unlocking = Event::Daemon { what: Happening::Unlocked, detail: by.map(Into::into) };
+        let (writer, document, verification) = blocking(move || Writer::resume(&place, &key, unlocking)).await?;
 
-        let (catalog, upstreams) = document.build(&home, &keys, &Default::default())?;
+        let supplies = Supplies::new(home.clone(), keys.clone());
+        let (catalog, upstreams) = document.build(&supplies, &Default::default())?;
         crate::logging::mask_with(catalog.masker.clone());
         let store = Store::start(writer)?;
-        let audit = Arc::new(AuditLog::new(home.clone(), store.clone(), keys.clone()));
-        let gateway = Gateway::new(catalog, audit.clone(), Arc::new(Requests::new(audit.clone(), keys.clone())));
-        let setup = Setup::new(home, keys, store.clone(), gateway.clone(), document, upstreams);
+        let audit = Arc::new(AuditLog::new(home, store.clone(), keys.clone()));
+        let gateway = Gateway::new(catalog, audit.clone(), Arc::new(Requests::new(audit.clone(), keys)));
+        let setup = Setup::new(supplies, store.clone(), gateway.clone(), document, upstreams);
         let unlocked = Arc::new(Self { store, audit, setup, gateway });
         unlocked.act_on(&verification).await?;
         unlocked.gateway.recover().await?;

@@ -8,6 +8,7 @@ mod logging;
 mod mcp;
 mod notify;
 mod offline;
+mod outside;
 mod serve;
 mod setup;
 mod store;
@@ -15,6 +16,7 @@ mod vault;
 
 use clap::{Parser, Subcommand};
 use gaterook_api::{Failure, FailureKind, Home, read_secret_file};
+use serde_json::json;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -29,7 +31,7 @@ struct Arguments {
     /// The loopback address for MCP over HTTP. Port 0 picks a free one
     #[arg(long, default_value = "127.0.0.1:7465", value_name = "ADDRESS")]
     listen: SocketAddr,
-    /// Unlock with the passphrase in this file. Without it, the daemon starts locked
+    /// Unlock with the passphrase in this file. Without it, the daemon asks the keyring or starts locked
     #[arg(long, global = true, value_name = "FILE")]
     passphrase_file: Option<PathBuf>,
     #[command(subcommand)]
@@ -40,7 +42,18 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Task {
     #[command(hide = true)]
-    Init,
+    Init {
+        #[arg(long)]
+        keyring: bool,
+    },
+    #[command(hide = true)]
+    RotateKey,
+    #[command(hide = true)]
+    CreateBackup { file: PathBuf },
+    #[command(hide = true)]
+    VerifyBackup { file: PathBuf },
+    #[command(hide = true)]
+    RestoreBackup { file: PathBuf },
     #[command(hide = true)]
     Verify,
     #[command(hide = true)]
@@ -54,22 +67,27 @@ fn main() -> ExitCode {
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o077));
     let Err(failure) = run(&arguments) else { return ExitCode::SUCCESS };
     match arguments.task {
-        Some(_) => println!("{}", serde_json::json!(failure)),
+        Some(_) => println!("{}", json!(failure)),
         None => eprintln!("gaterookd: {failure}"),
     }
     failure.kind.exit_code().into()
 }
 
 fn run(arguments: &Arguments) -> Result<(), Failure> {
+    gaterook_api::keep_memory_private()?;
     let home = Home::locate(arguments.home.as_deref())?;
     let passphrase = arguments.passphrase_file.as_deref().map(read_secret_file).transpose()?;
     let Some(task) = &arguments.task else { return serve::run(home, arguments.listen, passphrase) };
     let passphrase = passphrase.ok_or_else(|| FailureKind::Usage.because("pass --passphrase-file"));
     let answer = match task {
-        Task::Init => serde_json::json!(offline::init(&home, &passphrase?)?),
-        Task::Verify => serde_json::json!(offline::verify(&home, &passphrase?)?),
-        Task::Check { file } => serde_json::json!(offline::check(&home, file)?),
-        Task::DemoShop { file } => serde_json::json!(offline::demo_shop(file)?),
+        Task::Init { keyring } => json!(offline::init(&home, &passphrase?, *keyring)?),
+        Task::RotateKey => json!(offline::rotate_master_key(&home, &passphrase?)?),
+        Task::CreateBackup { file } => json!(offline::backup::create(&home, file, &passphrase?)?),
+        Task::VerifyBackup { file } => json!(offline::backup::verify(file, &passphrase?)?),
+        Task::RestoreBackup { file } => json!(offline::backup::restore(&home, file, &passphrase?)?),
+        Task::Verify => json!(offline::verify(&home, &passphrase?)?),
+        Task::Check { file } => json!(offline::check(&home, file)?),
+        Task::DemoShop { file } => json!(offline::demo_shop(file)?),
     };
     println!("{answer}");
     Ok(())

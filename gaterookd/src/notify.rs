@@ -1,8 +1,9 @@
 //! Tells of each new request by the operator's command and webhook. Neither is given an argument of the call.
 
 use crate::daemon::Unlocked;
+use crate::setup::Setup;
 use gaterook_api::{RequestView, show};
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::ExposeSecret;
 use serde_json::json;
 use std::io;
 use std::process::Stdio;
@@ -22,10 +23,7 @@ pub async fn keep_notifying(daemon: &Unlocked) {
             Err(RecvError::Closed) => return,
         };
         let command = daemon.setup.document().config.notify.clone().map(|notify| notify.command).unwrap_or_default();
-        tokio::join!(
-            attempt("command", run(&command, &request)),
-            attempt("webhook", post(daemon.setup.webhook(), &request))
-        );
+        tokio::join!(attempt("command", run(&command, &request)), attempt("webhook", post(&daemon.setup, &request)));
     }
 }
 
@@ -49,8 +47,8 @@ async fn run(command: &[String], request: &RequestView) -> io::Result<()> {
     if status.success() { Ok(()) } else { Err(io::Error::other(status.to_string())) }
 }
 
-async fn post(url: Option<SecretString>, request: &RequestView) -> io::Result<()> {
-    let Some(url) = url else { return Ok(()) };
+async fn post(setup: &Setup, request: &RequestView) -> io::Result<()> {
+    let Some(url) = setup.webhook().await.map_err(io::Error::other)? else { return Ok(()) };
     let RequestView { id, client, connection, env, class, expires_at, .. } = request;
     let body = json!({"text": show::headline(request), "id": id, "client": client, "connection": connection,
                       "env": env, "class": class, "expires_at": expires_at});

@@ -18,6 +18,9 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// Time for the last replies and cancellations to be sent.
 const FAREWELL: Duration = Duration::from_millis(100);
 
+/// A keyring may be waiting for a person, and the daemon serves meanwhile.
+const KEYRING_WAIT: Duration = Duration::from_secs(3);
+
 pub fn run(home: Home, listen: SocketAddr, passphrase: Option<SecretString>) -> Result<(), Failure> {
     if !listen.ip().is_loopback() {
         return Err(FailureKind::Usage.because("--listen must be a loopback address, as tokens travel without TLS"));
@@ -57,7 +60,15 @@ async fn serve(home: &Home, listen: SocketAddr, passphrase: Option<SecretString>
             let keys = daemon.doorman.admit(SlotKind::Passphrase, passphrase).await?;
             daemon.unlock(keys).await?;
         }
-        None => tracing::warn!("locked: calls are refused until `gaterook unlock`"),
+        None => {
+            let daemon = daemon.clone();
+            let unlocking = tokio::spawn(async move {
+                if let Err(why) = daemon.unlock_by_keyring().await {
+                    tracing::warn!("locked: calls are refused until `gaterook unlock`, as {why}");
+                }
+            });
+            let _ = tokio::time::timeout(KEYRING_WAIT, unlocking).await;
+        }
     }
     tracing::info!("serving {} at {}/ENDPOINT and through `gaterook bridge`", home.path().display(), daemon.mcp_url);
     tokio::spawn(admin::serve(admin, daemon.clone()));

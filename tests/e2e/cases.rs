@@ -1,7 +1,7 @@
 //! The statements in `tests/cases`, on each engine that they name.
 
 use crate::harness::*;
-use gaterook_config::{Connection, Env, Limits, Name, Password};
+use gaterook_config::{Connection, Env, Limits, Password};
 use gaterook_core::{Budget, Fault, Secrets};
 use gaterook_sql::{Pool, unclassified};
 use secrecy::SecretString;
@@ -141,8 +141,9 @@ fn a_denied_table_is_reached_by_no_route() {
 #[test]
 fn with_no_classifier_the_servers_own_enforcement_stops_every_change() {
     struct Known;
+    #[async_trait::async_trait]
     impl Secrets for Known {
-        fn reveal(&self, _: &Name) -> Result<SecretString, Fault> {
+        async fn reveal(&self, _: &Password) -> Result<SecretString, Fault> {
             Ok(PASSWORD.into())
         }
     }

@@ -16,7 +16,7 @@ fn the_daemon_runs_a_command_and_posts_to_a_webhook_that_it_keeps_secret() {
     for (wrong, why) in [
         ("command = ['sh']", "whole path"),
         ("webhook = 'hook-canary'", "http URL"),
-        ("webhook = 'secret:shop'", "no webhook"),
+        ("webhook = 'secret:shop'", "no secret `shop`"),
     ] {
         let file = rook.write("wrong.toml", format!("[notify]\n{wrong}"));
         assert_has!(rook.fails(1, &["config", "apply", &file, "--yes"]), why);

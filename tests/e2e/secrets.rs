@@ -3,16 +3,6 @@
 use crate::harness::*;
 use data_encoding::{BASE64, HEXLOWER};
 use serde_json::json;
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
-
-fn read_all(path: &Path) -> String {
-    assert_eq!(path.metadata().unwrap().permissions().mode() & 0o077, 0, "others can use {}", path.display());
-    match path.read_dir() {
-        Ok(entries) => entries.map(|entry| read_all(&entry.unwrap().path())).collect(),
-        Err(_) => String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into(),
-    }
-}
 
 #[test]
 fn no_password_is_in_any_file_reply_or_log() {
@@ -82,4 +72,37 @@ fn a_password_is_never_sent_to_a_new_place_unless_entered_again() {
     rook.ok(&["connection", "edit", "shop", "--password-file", &rook.write("password", "wrong-canary")]);
     let refusal = rook.fails(1, &["connection", "test", "shop"]) + &rook.agent().query("SELECT 1").to_string();
     assert!(refusal.contains("password authentication failed") && !refusal.contains("canary"), "{refusal}");
+}
+
+#[test]
+fn a_secret_is_set_by_name_rotated_with_no_restart_and_bound_by_its_first_use() {
+    let database = need!(Database::postgres());
+    let (rook, url) = (Rook::new(), database.url_without_password());
+    let versions = || {
+        rook.json(&["secret", "list"]).as_array().unwrap().iter().map(|it| it["version"].clone()).collect::<Vec<_>>()
+    };
+    assert_has!(rook.piped("a", &["secret", "rotate", "shop"]).stderr, "no secret `shop`");
+    assert_has!(rook.piped("\n", &["secret", "set", "shop"]).stderr, "stdin is empty");
+    assert!(!rook.fails(2, &["secret", "set", "shop", "A-canary"]).contains("canary"));
+    assert!(!rook.fails(2, &["connection", "add", "a", &url, "--password", "A-canary"]).contains("canary"));
+
+    let mut terminal = Terminal::run(&rook.operator(&["secret", "set", "shop"]));
+    terminal.expect("Value").answer_unseen("typed-canary").expect("Once more").answer_unseen("typed-canary");
+    assert!(terminal.exit_code() == 0 && !terminal.screen().contains("canary"));
+    assert_has!(rook.fails(1, &["connection", "add", "shop", &database.url()]), "would replace secret `shop`");
+    rook.ok(&["connection", "add", "shop", &url, "--password", "secret:shop"]);
+    assert_has!(rook.fails(1, &["connection", "test", "shop"]), "authentication failed");
+
+    assert_eq!(rook.piped(&format!("\u{feff}{PASSWORD}\r\n"), &["secret", "rotate", "shop"]).code, 0);
+    rook.ok(&["connection", "test", "shop"]);
+    assert_eq!(versions(), [2]);
+    let elsewhere = ["connection", "add", "other", "postgres://app@127.0.0.1:1/shop", "--password", "secret:shop"];
+    assert_has!(rook.fails(1, &elsewhere), "another host");
+    assert_has!(rook.fails(1, &["secret", "remove", "shop", "--yes"]), "used by connections.shop");
+    rook.never_shows("canary");
+
+    rook.ok(&["connection", "remove", "shop", "--yes"]);
+    assert_eq!(versions(), [2]);
+    rook.ok(&["secret", "remove", "shop", "--yes"]);
+    assert!(versions().is_empty());
 }

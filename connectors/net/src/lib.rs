@@ -24,8 +24,8 @@ pub enum Target {
 
 impl Target {
     /// `socket` names the server's socket, given its directory and port.
-    pub fn of(server: &Server, default_port: u16, socket: impl FnOnce(&str, u16) -> String) -> Self {
-        let port = server.port.unwrap_or(default_port);
+    pub fn of(server: &Server, socket: impl FnOnce(&str, u16) -> String) -> Self {
+        let port = server.port_or_default();
         match server.host.starts_with('/') {
             true => Self::Unix(socket(&server.host, port)),
             false => Self::Tcp { host: server.host.clone(), port },

@@ -12,6 +12,7 @@ use gaterook_config::Connection;
 use gaterook_core::{
     Action, Arguments, Budget, Connector, Effect, Fate, Fault, Freshness, Kind, Output, Param, Permit, Plan, Tool,
 };
+use secrecy::{ExposeSecret, SecretString};
 use std::sync::Arc;
 
 const DEFAULT_ROWS: u64 = 100;
@@ -216,6 +217,13 @@ impl Connector for Sql {
 
     async fn fate(&self, transaction: &str) -> Result<Fate, Fault> {
         Ok(self.0.pool.with(transaction, |session, transaction| session.fate(transaction)).await?.0)
+    }
+
+    async fn set_password(&self, old: &SecretString, new: &SecretString) -> Result<(), Fault> {
+        match self.0.pool.fresh().await?.set_password(old.expose_secret(), new.expose_secret()).await {
+            Err(Fault::Outage(why)) => Err(Fault::Unknown(why)),
+            answer => answer,
+        }
     }
 
     async fn routine(&self, name: String) -> Result<Routine, Fault> {

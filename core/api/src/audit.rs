@@ -159,6 +159,11 @@ words! {
         Stopped = "stopped",
         WrongPassphrase = "wrong-passphrase",
         PassphraseReset = "passphrase-reset",
+        PassphraseChanged = "passphrase-changed",
+        KeyringOn = "keyring-on",
+        KeyringOff = "keyring-off",
+        KeyRotated = "key-rotated",
+        Restored = "restored",
     }
 }
 

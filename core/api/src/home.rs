@@ -110,3 +110,12 @@ pub fn check_new_passphrase(passphrase: &SecretString) -> Result<(), Failure> {
     }
     Ok(())
 }
+
+/// No core file, and on Linux no debugger or `/proc` reader, gets at a process that will hold a secret.
+pub fn keep_memory_private() -> Result<(), Failure> {
+    use rustix::process::{Resource, Rlimit, setrlimit};
+    let closed = setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
+    #[cfg(target_os = "linux")]
+    let closed = closed.and(rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable));
+    closed.map_err(|cause| FailureKind::Failed.because(format!("cannot keep this process's memory private: {cause}")))
+}

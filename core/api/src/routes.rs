@@ -52,6 +52,8 @@ routes! {
     Operator "/v1/unlock" Unlock {} -> StatusView;
     /// Unlocks, and replaces a forgotten passphrase.
     Recovery "/v1/recover" Recover { pub new_passphrase: String } -> StatusView;
+    Operator "/v1/key/passphrase" ChangePassphrase { pub new: String } -> StatusView;
+    Operator "/v1/key/keyring" UseKeyring { pub on: bool } -> StatusView;
     /// Answers with each new audit record as a line of JSON, for as long as the caller listens.
     Operator "/v1/events" Watch {} -> Record;
 
@@ -68,6 +70,10 @@ routes! {
     } -> ChangesView;
     Operator "/v1/connection/test" TestConnection { pub name: Name } -> Checkup;
     Operator "/v1/connection/routine" ShowRoutine { pub connection: Name, pub name: String } -> Routine;
+    /// With no `new`, the daemon makes one up, and nobody ever sees it.
+    Operator "/v1/connection/rotate-password" RotatePassword { pub connection: Name, pub new: Option<String> } -> ChangesView;
+    Operator "/v1/secret/set" SetSecret { pub name: Name, pub value: String, pub must_exist: bool } -> ChangesView;
+    Operator "/v1/secret/remove" RemoveSecret { pub name: Name } -> ChangesView;
     Open "/v1/pause" Pause { pub what: Pausable } -> ();
     Operator "/v1/resume" Resume { pub what: Pausable } -> ();
 

@@ -91,9 +91,59 @@ pub struct StatusView {
     /// An endpoint is served at this URL, a slash and its name.
     pub mcp_url: String,
     pub locked: bool,
+    pub protection: Protection,
     /// Absent while locked.
     #[serde(flatten)]
     pub activity: Option<Activity>,
+}
+
+words! {
+    /// What can unlock the daemon, besides the recovery code.
+    Protection { Passphrase = "passphrase", Keyring = "keyring" }
+}
+
+impl Protection {
+    pub fn with_keyring(has_one: bool) -> Self {
+        if has_one { Self::Keyring } else { Self::Passphrase }
+    }
+
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Passphrase => "the passphrase; the daemon starts locked",
+            Self::Keyring => {
+                "the system's keyring, so the daemon unlocks by itself; approving still takes the passphrase"
+            }
+        }
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct NewKeyView {
+    pub recovery_code: String,
+    pub protection: Protection,
+    /// Why the keyring was not used.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct BackupView {
+    pub created_at: Timestamp,
+    pub connections: Vec<Name>,
+    pub audit: crate::audit::Verification,
+    /// Where a restore put the state that was there before.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replaced: Option<std::path::PathBuf>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct SecretView {
+    pub name: Name,
+    pub version: u64,
+    pub set_at: Option<Timestamp>,
+    /// A change of the password at its server is unsettled.
+    pub is_rotating: bool,
+    pub used_by: Vec<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -118,6 +168,7 @@ pub struct SetupView {
     pub clients: Vec<ClientView>,
     /// Of the connections that have been used since they were set up or the daemon started.
     pub health: BTreeMap<Name, Health>,
+    pub secrets: Vec<SecretView>,
 }
 
 /// How the last exchange with a server went.
@@ -258,7 +309,7 @@ pub struct Change {
     pub after: Option<Value>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct ChangesView {
     /// The revision that the changes start from.
     pub revision: u64,

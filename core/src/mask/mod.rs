@@ -15,7 +15,7 @@ mod tags;
 
 pub use names::is_sensitive_name;
 pub(crate) use pass::Pass;
-pub use secrets::is_weak_secret;
+pub use secrets::{Learnt, is_weak_secret};
 pub(crate) use tags::{Given, Recall};
 pub use tags::{Recalled, markers};
 
@@ -36,6 +36,7 @@ const MASKED: &str = "‹masked›";
 #[derive(Clone)]
 pub struct Masker {
     rules: Arc<Rules>,
+    learnt: Learnt,
     personal_data: bool,
 }
 
@@ -76,11 +77,19 @@ impl Masker {
         };
         let patterns = patterns.iter().map(compile).collect::<Result<_, _>>()?;
         let secrets = KnownSecrets::new(secrets).map_err(|cause| Invalid(cause.to_string()))?;
-        Ok(Self { rules: Arc::new(Rules { secrets, patterns, tag_key }), personal_data: false })
+        Ok(Self {
+            rules: Arc::new(Rules { secrets, patterns, tag_key }),
+            learnt: Learnt::default(),
+            personal_data: false,
+        })
+    }
+
+    pub fn knowing(self, learnt: Learnt) -> Self {
+        Self { learnt, ..self }
     }
 
     pub fn with_personal_data(&self, personal_data: bool) -> Self {
-        Self { rules: self.rules.clone(), personal_data }
+        Self { personal_data, ..self.clone() }
     }
 
     pub fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
@@ -90,15 +99,20 @@ impl Masker {
     /// For a reviewer, who must see the whole action, but to whom no API returns a stored secret.
     pub fn secrets_only(&self, text: &str) -> String {
         let (mut spans, mut shown) = (Vec::new(), String::new());
-        self.rules.secrets.find(text.as_bytes(), &mut spans);
+        self.find_secrets(text.as_bytes(), &mut spans);
         Pass::new(self).replace(text, 0..text.len(), &merged(spans, text), &mut shown);
         shown
+    }
+
+    fn find_secrets(&self, text: &[u8], spans: &mut Vec<Span>) {
+        self.rules.secrets.find(text, spans);
+        self.learnt.find(text, spans);
     }
 
     /// In order, and with no overlaps.
     fn find(&self, text: &str) -> Vec<Span> {
         let (bytes, mut spans) = (text.as_bytes(), Vec::new());
-        self.rules.secrets.find(bytes, &mut spans);
+        self.find_secrets(bytes, &mut spans);
         credentials::find(bytes, &mut spans);
         pairs::find(bytes, self.personal_data, &mut spans);
         if self.personal_data {

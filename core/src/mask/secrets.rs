@@ -3,9 +3,11 @@
 use super::{Kind, Span, before, run_end, run_start};
 use aho_corasick::{AhoCorasick, AhoCorasickKind, Anchored, BuildError, Input, MatchKind, StartKind};
 use data_encoding::{BASE64_NOPAD, BASE64URL_NOPAD, HEXLOWER, HEXUPPER};
+use parking_lot::RwLock;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use secrecy::{ExposeSecret, SecretString};
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 /// Each secret has dozens of forms, too many for a vectorised search. But all are long, so it is enough to sample
 /// the text: four bytes at every `stride`, looked up among the fours that forms start with.
@@ -13,6 +15,30 @@ pub(super) struct KnownSecrets {
     forms: AhoCorasick,
     stride: usize,
     fours: Vec<u64>,
+}
+
+/// Secrets that were fetched from outside. Every masker shares these, so even the call that fetched one hides it.
+#[derive(Clone, Default)]
+pub struct Learnt(Arc<RwLock<(Vec<SecretString>, Option<KnownSecrets>)>>);
+
+impl Learnt {
+    pub fn add(&self, secret: &SecretString) -> Result<(), BuildError> {
+        const KEPT: usize = 256;
+        let (all, known) = &mut *self.0.write();
+        let (mut latest, count) = (all.clone(), all.len());
+        latest.retain(|other| other.expose_secret() != secret.expose_secret());
+        latest.push(secret.clone());
+        if latest.len() > count {
+            latest.drain(..latest.len().saturating_sub(KEPT));
+            *known = Some(KnownSecrets::new(&latest)?);
+        }
+        *all = latest;
+        Ok(())
+    }
+
+    pub(super) fn find(&self, text: &[u8], spans: &mut Vec<Span>) {
+        self.0.read().1.iter().for_each(|known| known.find(text, spans));
+    }
 }
 
 const FILTER_BITS: u32 = 18;

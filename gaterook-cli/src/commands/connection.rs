@@ -2,10 +2,11 @@ use super::{find, must_be_new, pause, resume, set_limits};
 use crate::context::{Context, Review};
 use crate::terminal;
 use crate::{Done, failed};
-use gaterook_api::routes::{ShowRoutine, ShowSetup, TestConnection};
+use gaterook_api::routes::{RotatePassword, ShowRoutine, ShowSetup, TestConnection};
 use gaterook_api::show::{self, state, table};
 use gaterook_api::{Change, Checkup, Failure, FailureKind, Pausable, SetupView, read_secret_file};
 use gaterook_config::{Address, Connection, Env, Name, Password, Path as Rule};
+use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 use std::io::{BufRead, Read};
 use std::path::{Path, PathBuf};
@@ -40,6 +41,16 @@ pub enum Command {
         #[command(flatten)]
         settings: Settings,
     },
+    /// Change a PostgreSQL, MySQL or MariaDB login's password on its server, and in the vault. The new one is asked for, or read from stdin
+    RotatePassword {
+        name: Name,
+        /// Have the daemon make one up. Nobody is ever shown it
+        #[arg(long)]
+        generate: bool,
+        /// Read the new password from a file
+        #[arg(long, value_name = "FILE", conflicts_with = "generate")]
+        password_file: Option<PathBuf>,
+    },
     /// Let a function run unprompted, or a procedure be called as a write, for as long as its definition stays the same
     Trust { name: Name, routine: String },
     /// Take that back
@@ -60,6 +71,12 @@ pub struct Settings {
     /// Read the password from a file
     #[arg(long, value_name = "FILE")]
     password_file: Option<PathBuf>,
+    /// Where the password is: secret:NAME, env:VARIABLE, file:PATH, vault://…, aws-sm://… or gcp-sm://…
+    #[arg(long, value_name = "REFERENCE", conflicts_with = "password_file")]
+    password: Option<String>,
+    /// For the set-up tools, at the URL gaterook:setup: a directory that an agent may import from
+    #[arg(long, value_name = "DIR")]
+    root: Vec<PathBuf>,
     /// Tighten a limit, as in max_rows=50; KEY= unsets it
     #[arg(long, value_name = "KEY=VALUE")]
     limit: Vec<String>,
@@ -101,6 +118,9 @@ impl Command {
                 let view = json!({"name": name, "server": checkup.server, "warnings": checkup.warnings});
                 context.print(&view, |_| answers(&name, &checkup.server))
             }
+            Self::RotatePassword { name, generate, password_file } => {
+                rotate_password(context, name, generate, password_file)
+            }
             Self::Trust { name, routine } => trust(context, &name, routine),
             Self::Distrust { name, routine } => context.print_changes(&context.edit(Review::None, |config| {
                 let trust = &mut find("connection", &mut config.connections, &name)?.trust;
@@ -115,8 +135,7 @@ impl Command {
             Self::Resume { name } => resume(context, Pausable::Connection(name)),
             Self::Remove { name } => context.print_changes(&context.edit(Review::First, |config| {
                 find("connection", &mut config.connections, &name)?;
-                config.connections.remove(&name);
-                config.endpoints.values_mut().for_each(|endpoint| endpoint.detach(&name));
+                config.remove_connection(&name);
                 Ok(())
             })?),
         }
@@ -124,8 +143,9 @@ impl Command {
 }
 
 fn add(context: &Context, name: Name, url: &str, settings: &Settings) -> Done {
+    settings.reference()?;
     let url = read_url(url)?;
-    let env = settings.env_for(&url)?.unwrap_or(Env::Dev);
+    let env = env_for(settings.env, &url)?.unwrap_or(Env::Dev);
     let changes = context.edit(Review::None, |config| {
         must_be_new("connection", &config.connections, &name)?;
         let mut connection = Connection::new(url, env);
@@ -137,11 +157,28 @@ fn add(context: &Context, name: Name, url: &str, settings: &Settings) -> Done {
         Ok(())
     })?;
     context.print_changes(&changes)?;
-    match test(context, &name) {
-        Ok(checkup) => terminal::remark(answers(&name, &checkup.server)),
-        Err(failure) => terminal::remark(format_args!("warning: it is added, but {failure}")),
-    }
+    try_out(context, &name);
     Ok(())
+}
+
+pub fn try_out(context: &Context, name: &Name) {
+    match test(context, name) {
+        Ok(checkup) => terminal::remark(answers(name, &checkup.server)),
+        Err(failure) => terminal::remark(format_args!("warning: `{name}` is added, but {failure}")),
+    }
+}
+
+fn rotate_password(context: &Context, name: Name, generate: bool, file: Option<PathBuf>) -> Done {
+    let url = find("connection", &mut context.call(&ShowSetup {})?.config.connections, &name)?.url.clone();
+    context.confirm(&format!("Change the password of {url}? Whatever else logs in as that user will be refused."))?;
+    let new = match file {
+        _ if generate => None,
+        Some(file) => Some(read_secret_file(&file)?),
+        None => Some(super::secret::read("New password")?),
+    };
+    let changes = context.call(&RotatePassword { connection: name, new: new.map(|new| new.expose_secret().into()) })?;
+    terminal::warn(&changes.warnings);
+    context.print_changes(&changes)
 }
 
 fn test(context: &Context, name: &Name) -> Result<Checkup, Failure> {
@@ -190,7 +227,7 @@ fn edit(context: &Context, name: &Name, url: Option<String>, ask: bool, settings
                 (connection.ca, connection.client_cert, connection.client_key) = (None, None, None);
             }
         }
-        let env = if moves { settings.env_for(&connection.url)? } else { settings.env };
+        let env = if moves { env_for(settings.env, &connection.url)? } else { settings.env };
         connection.env = env.unwrap_or(connection.env);
         settings.apply_to(connection)?;
         let is_rebound = connection.destination() != earlier.destination();
@@ -206,20 +243,31 @@ fn edit(context: &Context, name: &Name, url: Option<String>, ask: bool, settings
     context.print_changes(&changes)
 }
 
+/// A pasted production URL must never silently get dev's rules.
+pub fn env_for(given: Option<Env>, url: &Address) -> Result<Option<Env>, Failure> {
+    if given.is_some() || url.is_local() {
+        return Ok(given);
+    }
+    let answer = terminal::ask(&format!("Is {url} dev, stage or prod? "))?;
+    let missing = || FailureKind::Usage.because("the server is not on this machine, so pass --env dev, stage or prod");
+    Ok(Some(answer.ok_or_else(missing)?.parse()?))
+}
+
 impl Settings {
-    /// A pasted production URL must never silently get dev's rules.
-    fn env_for(&self, url: &Address) -> Result<Option<Env>, Failure> {
-        if self.env.is_some() || url.is_local() {
-            return Ok(self.env);
+    /// Not left to clap, which would repeat a password that was given in its place.
+    fn reference(&self) -> Result<Option<Password>, Failure> {
+        match self.password.as_deref().map(str::parse).transpose()? {
+            Some(Password::Given(_)) => Err(FailureKind::Usage.because(
+                "--password takes a reference such as env:NAME; a password itself is asked for, or read from --password-file",
+            )),
+            reference => Ok(reference),
         }
-        let answer = terminal::ask(&format!("Is {url} dev, stage or prod? "))?;
-        let missing =
-            || FailureKind::Usage.because("the server is not on this machine, so pass --env dev, stage or prod");
-        Ok(Some(answer.ok_or_else(missing)?.parse()?))
     }
 
     fn apply_to(&self, connection: &mut Connection) -> Done {
         connection.password = self.password_file.as_deref().map(read_secret_file).transpose()?.map(Password::Given);
+        connection.password = self.reference()?.or(connection.password.take());
+        connection.roots.extend(self.root.iter().cloned());
         connection.settle(Path::new(""))?;
         let Connection { allow, deny, mask, .. } = connection;
         for rule in &self.drop_rule {

@@ -4,7 +4,7 @@ use crate::context::Context;
 use crate::{Done, failed, gaterookd, terminal};
 use gaterook_api::routes::{self, Recover, Status};
 use gaterook_api::show::count;
-use gaterook_api::{Admin, Failure, FailureKind, StatusView, read_secret_file};
+use gaterook_api::{Admin, Failure, FailureKind, NewKeyView, StatusView, read_secret_file};
 use gaterook_tui::Captions;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::json;
@@ -21,18 +21,40 @@ pub struct Unlock {
     recovery_file: Option<PathBuf>,
 }
 
-pub fn init(context: &Context) -> Done {
-    let home = context.home.path().display();
-    if context.home.is_initialised() {
-        return Err(FailureKind::Conflict.because(format!("{home} is already a Gaterook home")));
+#[derive(clap::Args)]
+pub struct Init {
+    /// Let the daemon unlock by itself with the system's keyring [default on macOS]
+    #[arg(long)]
+    keyring: bool,
+    /// Unlock only with the passphrase
+    #[arg(long, conflicts_with = "keyring")]
+    no_keyring: bool,
+}
+
+impl Init {
+    pub fn run(self, context: &Context) -> Done {
+        let home = context.home.path().display();
+        if context.home.is_initialised() {
+            return Err(FailureKind::Conflict.because(format!("{home} is already a Gaterook home")));
+        }
+        let keyring = self.keyring || cfg!(target_os = "macos") && !self.no_keyring;
+        let task = ["init".as_ref(), "--keyring".as_ref()];
+        let key = gaterookd::task(&context.home, &task[..1 + usize::from(keyring)], Some(&new_passphrase(context)?))?;
+        print_new_key(context, &format!("Created {home}."), &key)?;
+        terminal::remark("Next: start `gaterookd`, then run `gaterook unlock`.");
+        Ok(())
     }
-    let code: String = gaterookd::task(&context.home, &["init".as_ref()], Some(&new_passphrase(context)?))?;
-    context.print(&json!({"home": context.home.path(), "recovery_code": code}), |_| {
-        format!("Created {home}.\nRecovery code: {code}")
-    })?;
+}
+
+pub fn print_new_key(context: &Context, heading: &str, key: &NewKeyView) -> Done {
+    let NewKeyView { recovery_code, protection, warning } = key;
+    terminal::warn(warning);
+    context.print(
+        &json!({"home": context.home.path(), "recovery_code": recovery_code, "protection": protection}),
+        |_| format!("{heading}\nProtection: {}.\nRecovery code: {recovery_code}", protection.describe()),
+    )?;
     terminal::remark(
-        "Keep the code where no agent can read it. It is shown once, and it alone can replace a lost passphrase.\n\
-         Next: start `gaterookd`, then run `gaterook unlock`.",
+        "Keep the code where no agent can read it. It is shown once, and it alone can replace a lost passphrase.",
     );
     Ok(())
 }
@@ -82,16 +104,13 @@ fn new_passphrase(context: &Context) -> Result<SecretString, Failure> {
     if context.options.passphrase_file.is_some() {
         return context.passphrase();
     }
-    let ask = |question| {
-        terminal::ask_secret(question)?
-            .ok_or_else(|| FailureKind::Usage.because("there is no terminal; pass --passphrase-file"))
-    };
-    let passphrase = ask("Choose an operator passphrase, which approves changes (8 characters or more): ")?;
-    gaterook_api::check_new_passphrase(&passphrase)?;
-    match ask("Once more: ")?.expose_secret() == passphrase.expose_secret() {
-        true => Ok(passphrase),
-        false => Err(FailureKind::Invalid.because("the two passphrases differ")),
-    }
+    ask_new_passphrase("--passphrase-file")
+}
+
+pub fn ask_new_passphrase(flag: &str) -> Result<SecretString, Failure> {
+    let question = "Choose an operator passphrase, which approves changes (8 characters or more): ";
+    terminal::ask_twice(question, gaterook_api::check_new_passphrase)?
+        .ok_or_else(|| FailureKind::Usage.because(format!("there is no terminal; pass {flag}")))
 }
 
 fn describe(status: &StatusView) -> String {
@@ -99,6 +118,7 @@ fn describe(status: &StatusView) -> String {
     let state = if status.locked { "locked" } else { "running" };
     let mut text =
         format!("gaterookd {version} is {state} (pid {pid})\n  Home     {home}\n  HTTP     {mcp_url}/ENDPOINT");
+    text += &format!("\n  Key      under {}", status.protection.describe());
     if let Some(activity) = &status.activity {
         let set_up =
             [(activity.connections, "connection"), (activity.endpoints, "endpoint"), (activity.clients, "client")];

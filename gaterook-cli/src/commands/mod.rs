@@ -2,14 +2,18 @@
 
 pub mod approval;
 pub mod audit;
+pub mod backup;
 pub mod client;
 pub mod config;
 pub mod connection;
 pub mod daemon;
 pub mod endpoint;
 mod export;
+pub mod import;
 pub mod insights;
+pub mod key;
 pub mod playground;
+pub mod secret;
 
 use crate::Done;
 use crate::context::Context;

@@ -32,11 +32,11 @@ impl Stage {
         let directory = TempDir::with_prefix("gaterook-demo-").map_err(failed("make a temporary directory"))?;
         let context = context(&directory.path().join("home"))?;
         let (home, shop, passphrase) = (&context.home, directory.path().join("shop.db"), &context.passphrase()?);
-        gaterookd::task::<String>(home, &["init".as_ref()], Some(passphrase))?;
+        gaterookd::task::<Value>(home, &["init".as_ref()], Some(passphrase))?;
         gaterookd::task::<()>(home, &["demo-shop".as_ref(), shop.as_ref()], None)?;
-        let mut daemon = gaterookd::command(home)?;
-        daemon.args(["--listen", "127.0.0.1:0"]).env("GATEROOK_LOG", "error").stdout(Stdio::null());
-        let daemon = gaterookd::spawn(&mut daemon, Some(passphrase))?;
+        let daemon = gaterookd::spawn(home, Some(passphrase), |daemon| {
+            daemon.args(["--listen", "127.0.0.1:0"]).env("GATEROOK_LOG", "error").stdout(Stdio::null())
+        })?;
         let mut stage = Self { context, app_settings: Value::Null, daemon, directory };
         stage.clear_on_interrupt()?;
         stage.await_daemon()?;

@@ -76,7 +76,7 @@ pub fn busy() -> App {
             {"name": "editor", "endpoint": "on-call", "created_at": at(-9000)},
             {"name": "old", "endpoint": "debug", "created_at": at(-99_000), "revoked_at": at(-900)},
         ],
-        "health": {"shop": "up", "notes": {"down": "connection refused"}},
+        "secrets": [], "health": {"shop": "up", "notes": {"down": "connection refused"}},
     }));
 
     let gone = || json!([{"name": "total", "before": "15.01"}]);

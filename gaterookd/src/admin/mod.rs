@@ -1,6 +1,7 @@
 //! The admin API, on a Unix socket. The guard runs before any route and knows them only by their declared access.
 
 mod guard;
+mod keys;
 mod routes;
 
 use crate::daemon::Daemon;

@@ -1,16 +1,14 @@
 //! What each route does.
 
-use super::{Api, Caller, refusal};
+use super::{Api, Caller, keys, refusal};
 use crate::audit::{insights, query};
-use crate::blocking;
-use crate::vault::{Slot, SlotKind};
 use axum::Extension;
 use axum::body::Body;
 use axum::response::Response;
 use futures_util::future::BoxFuture;
-use gaterook_api::audit::{Event, Happening, Record};
+use gaterook_api::audit::Record;
 use gaterook_api::routes::*;
-use gaterook_api::{Checkup, Failure, FailureKind, RequestView, Routine, State, StatusView, check_new_passphrase};
+use gaterook_api::{Checkup, Failure, FailureKind, RequestView, Routine, State};
 use gaterook_config::Name;
 use gaterook_core::{Connector, Fault, Masker, Selection};
 use std::convert::Infallible;
@@ -23,7 +21,14 @@ pub fn all(api: Api) -> Api {
             caller.daemon.unlock(caller.keys()?).await?;
             Ok(caller.daemon.status().await)
         })
-        .on(recover)
+        .on(keys::recover)
+        .on(keys::change_passphrase)
+        .on(keys::use_keyring)
+        .on(async |caller: Caller, set: SetSecret| caller.unlocked()?.setup.set_secret(set).await)
+        .on(async |caller: Caller, RemoveSecret { name }| caller.unlocked()?.setup.remove_secret(&name).await)
+        .on(async |caller: Caller, RotatePassword { connection, new }| {
+            caller.unlocked()?.setup.rotate_password(&connection, new.map(Into::into)).await
+        })
         .on(async |caller: Caller, ShowSetup {}| Ok(caller.unlocked()?.setup.view()))
         .on(async |caller: Caller, apply: Apply| caller.unlocked()?.setup.apply(apply).await)
         .on(test_connection)
@@ -57,21 +62,6 @@ pub fn all(api: Api) -> Api {
         .on(async |caller: Caller, VerifyAudit {}| caller.unlocked()?.verify().await)
         .on(async |caller: Caller, Acknowledge { findings }| caller.unlocked()?.acknowledge(findings).await);
     Api(api.0.route(Watch::PATH, axum::routing::post(watch)))
-}
-
-async fn recover(caller: Caller, Recover { new_passphrase }: Recover) -> Result<StatusView, Failure> {
-    let (keys, passphrase) = (caller.keys()?, new_passphrase.into());
-    check_new_passphrase(&passphrase)?;
-    let unlocked = caller.daemon.unlock(keys.clone()).await?;
-    let slot = blocking(move || Slot::wrap(SlotKind::Passphrase, &passphrase, &keys)).await?;
-    let saved = slot.clone();
-    let save = unlocked.store.transact(move |tx| {
-        saved.save(tx.sql)?;
-        tx.record(None, Event::Daemon { what: Happening::PassphraseReset, detail: None })
-    });
-    save.await?;
-    caller.daemon.doorman.replace_passphrase(slot).await;
-    Ok(caller.daemon.status().await)
 }
 
 /// Asks a connection's server something on the operator's behalf.

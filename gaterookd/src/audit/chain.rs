@@ -2,17 +2,22 @@
 
 use crate::store::Error;
 use crate::vault::{Keys, Purpose};
-use data_encoding::HEXLOWER;
+use data_encoding::{BASE64, HEXLOWER};
 use gaterook_api::audit::{Event, Record};
 use gaterook_api::search::Facet;
 use gaterook_api::{CallId, Home};
 use jiff::Timestamp;
 use ring::hmac;
 use rusqlite::{Connection, params};
+use serde::{Deserialize, Serialize};
+use std::path::PathBuf;
+use zeroize::Zeroizing;
 
 pub struct Chain {
     record_key: hmac::Key,
     head_key: hmac::Key,
+    /// Oldest first, each with the last record that it signed.
+    retired: Vec<(u64, hmac::Key)>,
     pub tip: Tip,
 }
 
@@ -23,12 +28,53 @@ pub struct Tip {
     pub mac: [u8; 32],
 }
 
+/// The key that signed records before the master key was rotated. Its JSON is a stored format.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct RetiredKey {
+    through: u64,
+    sealed: String,
+}
+
+impl RetiredKey {
+    pub fn new(through: u64, old: &Keys, new: &Keys) -> Self {
+        Self::seal(through, &*old.derive(Purpose::Audit), new)
+    }
+
+    pub fn reseal(&mut self, old: &Keys, new: &Keys) -> Result<(), Error> {
+        *self = Self::seal(self.through, &self.open(old)?, new);
+        Ok(())
+    }
+
+    fn seal(through: u64, key: &[u8], keys: &Keys) -> Self {
+        Self { through, sealed: BASE64.encode(&keys.seal(&format!("audit key {through}"), key)) }
+    }
+
+    fn open(&self, keys: &Keys) -> Result<Zeroizing<Vec<u8>>, Error> {
+        let key = BASE64
+            .decode(self.sealed.as_bytes())
+            .ok()
+            .and_then(|it| keys.open(&format!("audit key {}", self.through), &it));
+        key.ok_or_else(|| Error::Damaged("an earlier audit key is damaged".into()))
+    }
+}
+
 impl Chain {
     /// Always the same, so that a head is replaced in one write.
     pub const HEAD_BYTES: u64 = 20 + 1 + 64 + 1 + 64 + 1;
 
     pub fn new(keys: &Keys) -> Self {
-        Self { record_key: keys.signing(Purpose::Audit), head_key: keys.signing(Purpose::Head), tip: Tip::default() }
+        Self {
+            record_key: keys.signing(Purpose::Audit),
+            head_key: keys.signing(Purpose::Head),
+            retired: Vec::new(),
+            tip: Tip::default(),
+        }
+    }
+
+    /// One that can check the older records too.
+    pub fn since_the_start(keys: &Keys, retired: &[RetiredKey]) -> Result<Self, Error> {
+        let open = |key: &RetiredKey| Ok((key.through, hmac::Key::new(hmac::HMAC_SHA256, &key.open(keys)?)));
+        Ok(Self { retired: retired.iter().map(open).collect::<Result<_, Error>>()?, ..Self::new(keys) })
     }
 
     /// Inserts a record, and returns its JSON.
@@ -55,7 +101,8 @@ impl Chain {
 
     /// `columns` are those between `seq` and `mac`, in the table's order.
     pub fn sign(&self, seq: u64, columns: &[&[u8]]) -> [u8; 32] {
-        let mut context = hmac::Context::with_key(&self.record_key);
+        let key = self.retired.iter().find(|(through, _)| seq <= *through).map_or(&self.record_key, |(_, key)| key);
+        let mut context = hmac::Context::with_key(key);
         context.update(&seq.to_be_bytes());
         for column in columns {
             context.update(&(column.len() as u64).to_be_bytes());
@@ -73,7 +120,17 @@ impl Chain {
 
     /// None if the head is missing or not genuine.
     pub fn read_head(&self, home: &Home) -> Option<Tip> {
-        let head = std::fs::read_to_string(home.audit_head()).ok()?;
+        [home.audit_head(), Self::next_head(home)]
+            .iter()
+            .find_map(|file| self.check_head(&std::fs::read_to_string(file).ok()?))
+    }
+
+    /// Where a new master key's head waits, since a file and a transaction cannot be replaced in one step.
+    pub fn next_head(home: &Home) -> PathBuf {
+        home.audit_head().with_extension("head.next")
+    }
+
+    pub fn check_head(&self, head: &str) -> Option<Tip> {
         let (tip, signature) = head.trim_end().rsplit_once(' ')?;
         hmac::verify(&self.head_key, tip.as_bytes(), &HEXLOWER.decode(signature.as_bytes()).ok()?).ok()?;
         let (seq, mac) = tip.split_once(' ')?;

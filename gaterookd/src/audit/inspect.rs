@@ -36,7 +36,8 @@ struct Walk {
 /// `head` must have been read before this is called, since the chain may be ahead of it but never behind.
 pub fn inspect(sql: &Connection, keys: &Keys, head: Option<Tip>) -> Result<Inspection, Error> {
     let snapshot = sql.unchecked_transaction()?;
-    let mut walk = Walk::over(&snapshot, &Chain::new(keys), head)?;
+    let document = Document::load(&snapshot, keys)?;
+    let mut walk = Walk::over(&snapshot, &Chain::since_the_start(keys, &document.retired)?, head)?;
     match head {
         None => walk.found.push(Finding::NoHead { after: walk.tip.seq }),
         Some(head) if head.seq > walk.tip.seq => {
@@ -51,7 +52,7 @@ pub fn inspect(sql: &Connection, keys: &Keys, head: Option<Tip>) -> Result<Inspe
         }
         Some(_) => {}
     }
-    let stored = Document::load(&snapshot, keys)?.generation;
+    let stored = document.generation;
     if stored < walk.generation {
         walk.found.push(Finding::OlderSetup { stored, recorded: walk.generation });
     }

@@ -6,7 +6,7 @@ mod inspect;
 pub mod query;
 mod retention;
 
-pub use chain::{Chain, Tip};
+pub use chain::{Chain, RetiredKey, Tip};
 pub use insights::insights;
 pub use inspect::inspect;
 

@@ -1,18 +1,15 @@
 //! Takes a configuration into the set-up: passwords move to the vault, and what depended on removed things goes.
 
 use super::Document;
-use super::secret::Secret;
+use super::secrets::weakness;
 use crate::vault::Keys;
 use gaterook_api::routes::Apply;
 use gaterook_api::{ChangesView, Failure, FailureKind};
-use gaterook_config::{Config, Connection, Env, Invalid, Mode, Name, Password, ToolRef};
-use gaterook_core::is_weak_secret;
+use gaterook_config::{Config, Connection, Env, Invalid, Mode, Name, Password, ToolRef, Use, VaultLogin};
 use secrecy::ExposeSecret;
 use std::collections::BTreeSet;
 
-/// A password is stored under its connection's name, and a client's key under that with this.
-const KEY_SUFFIX: &str = "_client-key";
-const WEBHOOK: &str = "notify-webhook";
+const MOVED: &str = "was entered for another host, port or TLS setting";
 
 impl Document {
     /// The view's `changes` are left for the caller to fill.
@@ -24,30 +21,11 @@ impl Document {
         let (earlier, mut warnings) = (self.config.clone(), Vec::new());
         for (name, connection) in &mut config.connections {
             connection.lift_password()?;
-            // A file need not repeat a password, or even mention it.
-            let stored = self.config.connections.get(name).filter(|_| connection.url.server().is_some());
-            let password = connection.password.take().or_else(|| stored?.password.clone());
-            connection.password =
-                self.take_secret(name.clone(), password, &connection.destination(), keys, &mut warnings)?;
-            if let key @ Some(_) = connection.client_key.take() {
-                let name = format!("{name}{KEY_SUFFIX}").parse()?;
-                connection.client_key = self.take_secret(name, key, &connection.destination(), keys, &mut warnings)?;
-            }
-            if name.as_str().ends_with(KEY_SUFFIX) || name.as_str() == WEBHOOK {
-                let why = format!("a connection's name cannot be {WEBHOOK}, or end in {KEY_SUFFIX}");
-                return Err(FailureKind::Invalid.because(why));
-            }
+            inherit_password(connection, earlier.connections.get(name))
+                .map_err(|e| e.at(format_args!("connections.{name}")))?;
         }
-        Config { notify: config.notify.clone(), ..Config::default() }.validate()?;
-        if let Some(notify) = &mut config.notify {
-            notify.webhook = self.take_secret(WEBHOOK.parse()?, notify.webhook.take(), WEBHOOK, keys, &mut warnings)?;
-        }
-        if let Some(name) = config.webhook().filter(|name| self.secrets.get(*name).is_none_or(|it| !it.is_for(WEBHOOK)))
-        {
-            return Err(
-                FailureKind::Invalid.because(format!("secret `{name}` holds no webhook; give the URL itself, once"))
-            );
-        }
+        Config { notify: config.notify.clone(), vault: config.vault.clone(), ..Config::default() }.validate()?;
+        self.take_secrets(&mut config, keys, &mut warnings)?;
         if prune {
             self.config = config;
         } else {
@@ -55,7 +33,8 @@ impl Document {
         }
         self.config.validate()?;
         warnings.extend(self.config.warnings().difference(&earlier.warnings()).cloned());
-        self.settle_connections(&earlier)?;
+        self.bind_secrets(keys)?;
+        self.renew_connections(&earlier);
         self.drop_orphans();
         self.end_outdated_bypasses(&earlier);
 
@@ -69,49 +48,65 @@ impl Document {
         Ok(view)
     }
 
-    /// Moves a secret that was given into the vault, and returns the reference to it.
-    fn take_secret(
-        &mut self,
-        name: Name,
-        secret: Option<Password>,
-        destination: &str,
-        keys: &Keys,
-        warnings: &mut Vec<String>,
-    ) -> Result<Option<Password>, Failure> {
-        let Some(Password::Given(given)) = secret else { return Ok(secret) };
-        if given.expose_secret().is_empty() {
-            return Ok(None);
+    /// Moves each secret that was given into the vault, and leaves its name in its place.
+    fn take_secrets(&mut self, config: &mut Config, keys: &Keys, warnings: &mut Vec<String>) -> Result<(), Failure> {
+        let earlier = self.config.uses();
+        for holder in config.holders() {
+            let Some(Password::Given(given)) = holder.password.take_if(|it| matches!(it, Password::Given(_))) else {
+                continue;
+            };
+            if given.expose_secret().is_empty() {
+                continue;
+            }
+            let name: Name = holder.name.parse()?;
+            let secret = self.secrets.entry(name.clone()).or_default();
+            let is_its_own = earlier.iter().any(|it| it.place == holder.place && it.password.stored() == Some(&name));
+            let is_the_same = secret.holds(&name, &given, keys);
+            if secret.version > 0 && !is_its_own && !is_the_same {
+                return Err(FailureKind::Conflict.because(format!(
+                    "{}: this would replace secret `{name}`; refer to it as secret:{name}, or remove it first",
+                    holder.place
+                )));
+            } else if !is_the_same || !secret.is_for(&holder.destination) {
+                warnings.extend(weakness(&name, &given));
+                secret.set(&name, given, self.generation, keys);
+                secret.bind(&name, &holder.destination, keys)?;
+            }
+            *holder.password = Some(Password::Stored(name));
         }
-        let stored = self.secrets.get(&name).filter(|secret| secret.is_for(destination));
-        let stored = stored.map(|secret| secret.open(&name, keys)).transpose()?;
-        if stored.is_none_or(|stored| stored.expose_secret() != given.expose_secret()) {
-            self.secrets.insert(name.clone(), Secret::seal(&name, self.generation, &given, destination, keys));
-            warnings.extend(is_weak_secret(given.expose_secret()).then(|| {
-                format!("the password of `{name}` is so short or common that it is masked only where it stands as a password")
-            }));
-        }
-        Ok(Some(Password::Stored(name)))
+        Ok(())
     }
 
-    /// Checks each reference to a secret, and gives a new version to each connection that changed.
-    fn settle_connections(&mut self, earlier: &Config) -> Result<(), Invalid> {
-        for (name, connection) in &self.config.connections {
-            let at = |why: String| Invalid(why).at(format_args!("connections.{name}"));
-            let mut is_new = earlier.connections.get(name) != Some(connection);
-            for wanted in connection.secret_names() {
-                let missing = || at(format!("there is no secret `{wanted}`; give the password itself, once"));
-                let secret = self.secrets.get(wanted).ok_or_else(missing)?;
-                if !secret.is_for(&connection.destination()) {
-                    let why = "was entered for another host, port or TLS setting; enter the password again";
-                    return Err(at(format!("secret `{wanted}` {why}")));
-                }
-                is_new |= secret.version == self.generation;
-            }
-            if is_new {
-                self.versions.insert(name.clone(), self.generation);
+    /// Checks each reference to a stored secret. Its first use decides where it may ever be sent.
+    fn bind_secrets(&mut self, keys: &Keys) -> Result<(), Failure> {
+        for Use { place, destination, password } in self.config.uses() {
+            let Password::Stored(name) = password else { continue };
+            let invalid = |why: String| Failure::from(Invalid(why).at(&place));
+            let missing = || invalid(format!("there is no secret `{name}`; set it with `gaterook secret set {name}`"));
+            let secret = self.secrets.get_mut(&name).ok_or_else(missing)?;
+            if !secret.is_bound() {
+                secret.bind(&name, &destination, keys)?;
+            } else if !secret.is_for(&destination) {
+                return Err(invalid(format!("secret `{name}` {MOVED}; enter the password again")));
             }
         }
         Ok(())
+    }
+
+    /// Gives a new version to each connection that changed, or whose secret did.
+    pub(super) fn renew_connections(&mut self, earlier: &Config) {
+        let is_new = |password: &Password| {
+            password.stored().and_then(|name| self.secrets.get(name)).is_some_and(|it| it.generation == self.generation)
+        };
+        let vault = self.config.vault.as_ref();
+        let vault_is_new = vault != earlier.vault.as_ref() || vault.and_then(VaultLogin::proof).is_some_and(is_new);
+        for (name, connection) in &self.config.connections {
+            if earlier.connections.get(name) != Some(connection)
+                || connection.passwords().any(|it| is_new(it) || vault_is_new && matches!(it, Password::Outside(_)))
+            {
+                self.versions.insert(name.clone(), self.generation);
+            }
+        }
     }
 
     /// A temporary bypass was granted for things as they were.
@@ -130,14 +125,26 @@ impl Document {
     fn drop_orphans(&mut self) {
         let Config { connections, endpoints, .. } = &self.config;
         self.versions.retain(|name, _| connections.contains_key(name));
-        let used: BTreeSet<_> =
-            connections.values().flat_map(Connection::secret_names).chain(self.config.webhook()).collect();
-        self.secrets.retain(|name, _| used.contains(name));
+        let uses = self.config.uses();
+        self.secrets.retain(|name, secret| secret.is_kept || uses.iter().any(|it| it.password.stored() == Some(name)));
         for client in self.clients.values_mut().filter(|client| !endpoints.contains_key(&client.view.endpoint)) {
             client.revoke();
         }
         self.overlay.paused = self.overlay.paused.iter().filter(|what| self.has(what)).cloned().collect();
     }
+}
+
+/// A file need not repeat a password, or even mention it.
+fn inherit_password(connection: &mut Connection, earlier: Option<&Connection>) -> Result<(), Invalid> {
+    if let Some(earlier) = earlier.filter(|_| connection.password.is_none() && connection.url.server().is_some()) {
+        if let Some(Password::Outside(reference)) = &earlier.password
+            && earlier.destination() != connection.destination()
+        {
+            return Err(Invalid(format!("{reference} {MOVED}; give the reference again")));
+        }
+        connection.password = earlier.password.clone();
+    }
+    Ok(())
 }
 
 /// The prod endpoints on which some tool would newly run unreviewed, or do so against a new target.

@@ -1,13 +1,16 @@
 //! One generation of the set-up, stored whole under one MAC. Its JSON is a stored format.
 
+use super::Supplies;
 use super::clients::StoredClient;
-use super::secret::{Secret, SecretsOf};
+use super::resolver::Resolver;
+use super::secret::Secret;
+use crate::audit::RetiredKey;
 use crate::connectors;
 use crate::store::Error;
 use crate::vault::{Keys, Purpose};
-use gaterook_api::{Change, Failure, Home, Pausable};
-use gaterook_config::{Config, Name};
-use gaterook_core::{Breaker, Catalog, ClientId, Masker, Overlay, Upstream};
+use gaterook_api::{Change, Failure, Pausable};
+use gaterook_config::{Config, Name, Password};
+use gaterook_core::{Breaker, Catalog, ClientId, Connector, Masker, Overlay, Upstream};
 use ring::hmac;
 use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
@@ -28,6 +31,9 @@ pub struct Document {
     pub secrets: BTreeMap<Name, Secret>,
     pub clients: BTreeMap<ClientId, StoredClient>,
     pub overlay: Overlay,
+    /// Oldest first.
+    #[serde(default)]
+    pub retired: Vec<RetiredKey>,
 }
 
 impl Document {
@@ -48,33 +54,69 @@ impl Document {
     }
 
     /// What the gateway works from. A connection that has not changed keeps its connector, and so its sessions.
-    pub fn build(&self, home: &Home, keys: &Arc<Keys>, earlier: &Upstreams) -> Result<(Catalog, Upstreams), Failure> {
+    pub fn build(&self, supplies: &Arc<Supplies>, earlier: &Upstreams) -> Result<(Catalog, Upstreams), Failure> {
         let mut upstreams = Upstreams::new();
         for (name, connection) in &self.config.connections {
             let version = self.versions.get(name).copied().unwrap_or_default();
             let upstream = match earlier.get(name).filter(|upstream| upstream.version == version) {
                 Some(upstream) => upstream.clone(),
-                None => {
-                    let secrets = Arc::new(SecretsOf::new(connection, &self.secrets, keys.clone()));
-                    let connector = connectors::build(connection, secrets, home);
-                    Arc::new(Upstream {
-                        name: name.clone(),
-                        env: connection.env,
-                        version,
-                        breaker: Breaker::default(),
-                        kind: connection.url.scheme(),
-                        target: connection.url.to_string(),
-                        connector: connector.map_err(|e| e.at(format_args!("connections.{name}")))?,
-                    })
-                }
+                None => Arc::new(Upstream {
+                    name: name.clone(),
+                    env: connection.env,
+                    version,
+                    breaker: Breaker::default(),
+                    kind: connection.url.scheme(),
+                    target: connection.url.to_string(),
+                    connector: self.connector(name, connection, supplies)?,
+                }),
             };
             upstreams.insert(name.clone(), upstream);
         }
-        let secrets: Vec<_> =
-            self.secrets.iter().map(|(name, secret)| secret.open(name, keys)).collect::<Result<_, _>>()?;
-        let masker = Masker::new(&secrets, &self.config.patterns, keys.for_tags())?;
         let clients = self.clients.iter().map(|(id, client)| (*id, client.view.clone())).collect();
-        Ok((Catalog::new(&self.config, &self.overlay, &upstreams, clients, masker)?, upstreams))
+        Ok((Catalog::new(&self.config, &self.overlay, &upstreams, clients, self.masker(supplies)?)?, upstreams))
+    }
+
+    pub(super) fn connector(
+        &self,
+        name: &Name,
+        connection: &gaterook_config::Connection,
+        supplies: &Arc<Supplies>,
+    ) -> Result<Arc<dyn Connector>, Failure> {
+        let secrets = Arc::new(Resolver::new(connection.passwords(), self, supplies));
+        Ok(connectors::build(name, connection, secrets, supplies)
+            .map_err(|e| e.at(format_args!("connections.{name}")))?)
+    }
+
+    fn masker(&self, Supplies { keys, outside, .. }: &Supplies) -> Result<Masker, Failure> {
+        let mut secrets = Vec::new();
+        for (name, secret) in &self.secrets {
+            let opened = secret.open(name, keys)?;
+            secrets.extend(opened.next.into_iter().chain([opened.value]));
+        }
+        for found in self.config.uses() {
+            if let Password::Outside(reference) = found.password {
+                // What costs nothing to read is masked before its first use. Any error is for that use to report.
+                let _ = outside.read(&reference);
+            }
+        }
+        Ok(Masker::new(&secrets, &self.config.patterns, keys.for_tags())?.knowing(outside.learnt.clone()))
+    }
+
+    /// Moves all that it holds sealed from one master key to another.
+    pub fn reseal(&mut self, old: &Keys, new: &Keys) -> Result<(), Failure> {
+        for (name, secret) in &mut self.secrets {
+            secret.seal(name, &secret.open(name, old)?, new);
+        }
+        Ok(self.retired.iter_mut().try_for_each(|key| key.reseal(old, new))?)
+    }
+
+    /// For a restored set-up, which may hold authority that was taken away after its backup.
+    pub fn withdraw_authority(&mut self) {
+        self.clients.values_mut().for_each(StoredClient::revoke);
+        self.overlay.bypasses.clear();
+        for endpoint in self.config.endpoints.values_mut() {
+            endpoint.modes.retain(|_, mode| *mode != gaterook_config::Mode::Bypass);
+        }
     }
 
     pub fn has(&self, what: &Pausable) -> bool {
@@ -117,7 +159,7 @@ impl Document {
             add("endpoints", name, json!(endpoint));
         }
         for (name, secret) in &self.secrets {
-            add("secrets", name, json!({"version": secret.version}));
+            add("secrets", name, json!({"version": secret.version, "rotating": secret.is_rotating().then_some(true)}));
         }
         for client in self.clients.values() {
             add("clients", &client.view.name, json!(client.view));
@@ -133,6 +175,9 @@ impl Document {
         }
         if let Some(notify) = &self.config.notify {
             add("notify", &"requests", json!(notify));
+        }
+        if let Some(vault) = &self.config.vault {
+            add("vault", &"login", json!(vault));
         }
         for (endpoint, tools) in &self.overlay.bypasses {
             tools.iter().for_each(|(tool, until)| {

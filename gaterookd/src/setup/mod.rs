@@ -3,33 +3,56 @@
 mod apply;
 mod clients;
 mod document;
+mod resolver;
 mod secret;
+mod secrets;
+mod tools;
 
 pub use clients::Credential;
 pub use document::{Document, Upstreams};
 
+pub use tools::SetupTools;
+
+use crate::outside::Outside;
 use crate::store::Store;
 use crate::vault::Keys;
 use gaterook_api::audit::Event;
 use gaterook_api::routes::{Apply, Bypass};
 use gaterook_api::{Change, ChangesView, Failure, FailureKind, Home, Pausable, SetupView};
 use gaterook_config::{Env, Mode, Name, Period};
-use gaterook_core::{Gateway, StoreError, Upstream};
+use gaterook_core::{Fault, Gateway, Secrets, StoreError, Upstream};
 use jiff::Timestamp;
 use parking_lot::RwLock;
+use resolver::Resolver;
 use secrecy::SecretString;
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock, Weak};
 use tokio::sync::Mutex;
 
+/// What connectors are made with.
+pub struct Supplies {
+    pub home: Home,
+    pub keys: Arc<Keys>,
+    outside: Outside,
+    /// For the set-up tools, which change the set-up that holds them.
+    setup: OnceLock<Weak<Setup>>,
+}
+
+impl Supplies {
+    pub fn new(home: Home, keys: Arc<Keys>) -> Arc<Self> {
+        Arc::new(Self { home, keys, outside: Outside::default(), setup: OnceLock::new() })
+    }
+}
+
 pub struct Setup {
-    home: Home,
-    keys: Arc<Keys>,
+    supplies: Arc<Supplies>,
     store: Arc<Store>,
     gateway: Arc<Gateway>,
     document: RwLock<Arc<Document>>,
     /// Held for the length of a change.
     editor: Mutex<Editor>,
+    /// Held while a password is changed at its server.
+    rotating: Mutex<()>,
 }
 
 struct Editor {
@@ -51,15 +74,18 @@ enum Commitment {
 
 impl Setup {
     pub fn new(
-        home: Home,
-        keys: Arc<Keys>,
+        supplies: Arc<Supplies>,
         store: Arc<Store>,
         gateway: Arc<Gateway>,
         document: Document,
         upstreams: Upstreams,
-    ) -> Self {
-        let editor = Mutex::new(Editor { upstreams, unsaved: Vec::new() });
-        Self { home, keys, store, gateway, document: RwLock::new(Arc::new(document)), editor }
+    ) -> Arc<Self> {
+        let (editor, document) =
+            (Mutex::new(Editor { upstreams, unsaved: Vec::new() }), RwLock::new(Arc::new(document)));
+        Arc::new_cyclic(|setup| {
+            supplies.setup.get_or_init(|| setup.clone());
+            Self { supplies, store, gateway, document, editor, rotating: Mutex::default() }
+        })
     }
 
     pub fn document(&self) -> Arc<Document> {
@@ -77,13 +103,16 @@ impl Setup {
             tools: self.gateway.catalog().tools(),
             clients: by_name.into_values().cloned().collect(),
             health: self.gateway.catalog().health(),
+            secrets: document.secret_views(),
         }
     }
 
-    pub fn webhook(&self) -> Option<SecretString> {
+    pub async fn webhook(&self) -> Result<Option<SecretString>, Fault> {
         let document = self.document();
-        let name = document.config.webhook()?;
-        document.secrets.get(name)?.open(name, &self.keys).ok()
+        let Some(url) = document.config.notify.as_ref().and_then(|notify| notify.webhook.as_ref()) else {
+            return Ok(None);
+        };
+        Resolver::new([url], &document, &self.supplies).reveal(url).await.map(Some)
     }
 
     pub async fn upstream(&self, name: &Name) -> Result<Arc<Upstream>, Failure> {
@@ -93,7 +122,8 @@ impl Setup {
 
     pub async fn apply(&self, request: Apply) -> Result<ChangesView, Failure> {
         let commitment = if request.dry_run { Commitment::DryRun } else { Commitment::Recorded };
-        let (mut view, changes) = self.edit(commitment, |document| document.apply(request, &self.keys)).await?;
+        let (mut view, changes) =
+            self.edit(commitment, |document| document.apply(request, &self.supplies.keys)).await?;
         view.changes = changes;
         Ok(view)
     }
@@ -131,7 +161,7 @@ impl Setup {
             Ok(document.revision)
         };
         let (revision, changes) = self.edit(Commitment::Recorded, set).await?;
-        Ok(ChangesView { revision, changes, to_confirm: Default::default(), warnings: Vec::new() })
+        Ok(ChangesView { revision, changes, ..ChangesView::default() })
     }
 
     pub async fn resume(&self, what: Pausable) -> Result<(), Failure> {
@@ -154,7 +184,7 @@ impl Setup {
         if changes.is_empty() {
             return Ok((result, changes));
         }
-        let (catalog, upstreams) = after.build(&self.home, &self.keys, &editor.upstreams)?;
+        let (catalog, upstreams) = after.build(&self.supplies, &editor.upstreams)?;
         if commitment == Commitment::DryRun {
             return Ok((result, changes));
         }
@@ -192,7 +222,7 @@ impl Setup {
     }
 
     async fn save(&self, document: Arc<Document>, changes: Vec<Change>) -> Result<(), StoreError> {
-        let keys = self.keys.clone();
+        let keys = self.supplies.keys.clone();
         let save = self.store.transact(move |tx| {
             document.save(tx.sql, &keys)?;
             tx.record(None, Event::Setup { generation: document.generation, changes })

@@ -42,6 +42,17 @@ pub fn forget(sql: &Connection, now: Timestamp) -> Result<(), Error> {
     Ok(())
 }
 
+pub fn reseal(sql: &Connection, old: &Keys, new: &Keys) -> Result<(), Error> {
+    let ids: Vec<String> =
+        sql.prepare("SELECT id FROM images")?.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?;
+    for id in ids.iter().filter_map(|id| id.parse().ok()) {
+        let Some(Image { of, state, bytes }) = find(sql, old, id)? else { continue };
+        sql.execute("UPDATE image_bytes SET sealed = ? WHERE id = ?", (seal(new, id, &bytes), id.to_string()))?;
+        save(sql, new, &of, state)?;
+    }
+    Ok(())
+}
+
 /// The state is bound in, so that editing its column cannot bring an image back.
 fn context(id: CallId, state: ImageState) -> String {
     format!("image of {id} {state}")

@@ -6,7 +6,7 @@ mod requests;
 mod writer;
 
 pub use queue::Store;
-pub use requests::Requests;
+pub use requests::{Requests, drop_unfinished, reseal};
 pub use writer::{Tx, Writer};
 
 use gaterook_api::{Failure, Home};

@@ -1,10 +1,10 @@
 //! Stored actions and their outcomes, sealed.
 
-use super::{Error, images};
+use super::{Error, Tx, images};
 use crate::audit::{AuditLog, query};
 use crate::vault::Keys;
 use async_trait::async_trait;
-use gaterook_api::audit::{Event, Receipt, Record};
+use gaterook_api::audit::{Actor, Event, Move, Receipt, Record};
 use gaterook_api::routes::AuditKey;
 use gaterook_api::{CallId, State};
 use gaterook_core::{Approvals, Image, MAX_WAITING, Request, Selection, StoreError, Submitted};
@@ -115,6 +115,25 @@ impl Approvals for Requests {
         });
         forget.await
     }
+}
+
+/// Moves every request and image from one master key to another.
+pub fn reseal(sql: &Connection, old: &Keys, new: &Keys) -> Result<(), Error> {
+    for request in select(sql, old, "", [])? {
+        sql.execute("UPDATE requests SET sealed = ? WHERE id = ?", (seal(new, &request)?, request.id.to_string()))?;
+    }
+    images::reseal(sql, old, new)
+}
+
+/// In a restored store, what was waiting or running may have been decided or finished since the backup.
+pub fn drop_unfinished(tx: &mut Tx<'_>, keys: &Keys) -> Result<(), Error> {
+    const UNFINISHED: &str = "WHERE state IN ('pending', 'running')";
+    for request in select(tx.sql, keys, UNFINISHED, [])? {
+        let state = if request.state == State::Pending { State::Invalidated } else { State::Unknown };
+        let reason = Some("a backup from before its end was restored".into());
+        tx.record(Some(request.id), Event::Request(Move { state, by: Actor::Daemon, digest: None, reason }))?;
+    }
+    Ok(tx.sql.execute(&format!("DELETE FROM requests {UNFINISHED}"), []).map(drop)?)
 }
 
 /// False if the stored request is not in the state `from`.

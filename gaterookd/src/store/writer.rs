@@ -1,9 +1,11 @@
 //! Commits, syncs, and then signs the audit's new head.
 
 use super::Error;
-use crate::audit::Chain;
-use gaterook_api::audit::Event;
-use gaterook_api::{CallId, Home};
+use crate::audit::{Chain, inspect};
+use crate::setup::Document;
+use crate::vault::Keys;
+use gaterook_api::audit::{Event, Verification};
+use gaterook_api::{CallId, Failure, Home};
 use jiff::Timestamp;
 use rusqlite::Connection;
 use std::fs::{File, Metadata};
@@ -104,6 +106,33 @@ impl Writer {
         for record in self.unsynced.drain(..) {
             let _ = self.records.send(record);
         }
+        Ok(())
+    }
+
+    /// Goes on from where the audit ends, with `event`, and with any damage put on record.
+    pub fn resume(home: &Home, keys: &Keys, event: Event) -> Result<(Self, Document, Verification), Failure> {
+        let (sql, mut chain) = (super::open(home)?, Chain::new(keys));
+        let inspection = inspect(&sql, keys, chain.read_head(home))?;
+        let mut document = Document::load(&sql, keys)?;
+        // After a rollback, no generation is used a second time.
+        document.generation = document.generation.max(inspection.generation);
+        chain.tip = inspection.tip;
+        let mut writer = Self::new(home, sql, chain)?;
+        // One commit, since the head that it signs replaces the evidence of a cut.
+        writer.transact(|tx| {
+            if !inspection.unrecorded.is_empty() {
+                tx.record(None, Event::Damage { findings: inspection.unrecorded })?;
+            }
+            tx.record(None, event)
+        })?;
+        writer.settle_head()?;
+        Ok((writer, document, inspection.verification))
+    }
+
+    /// Once the head is signed and on disk, the one that stood by for a rotation can go.
+    pub fn settle_head(&self) -> Result<(), Error> {
+        self.head.sync_data()?;
+        let _ = std::fs::remove_file(Chain::next_head(&self.home));
         Ok(())
     }
 

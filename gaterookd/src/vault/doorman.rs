@@ -69,6 +69,8 @@ impl Doorman {
             }
             (SlotKind::Passphrase, None) => door.passphrase.clone(),
             (SlotKind::Recovery, _) => door.recovery.clone(),
+            // It unlocks the daemon, and admits nobody.
+            (SlotKind::Keyring, _) => return Err(kind.wrong()),
         };
         let tag = hmac::sign(&self.pepper, given);
         let keys = Arc::new(blocking(move || slot.open(&secret)).await?);

@@ -1,6 +1,7 @@
 //! Keys. The master key is stored only wrapped, in slots, and every other key is derived from it.
 
 mod doorman;
+mod keyring;
 mod slot;
 
 pub use doorman::Doorman;
@@ -11,7 +12,7 @@ use ring::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use ring::hmac;
 use zeroize::Zeroizing;
 
-type Key = Zeroizing<[u8; 32]>;
+pub type Key = Zeroizing<[u8; 32]>;
 
 pub struct Keys {
     master: Key,
@@ -52,7 +53,7 @@ impl Keys {
         decrypt(&decrypt_key(&self.derive(Purpose::Wrapping), context, wrapped)?, context, data)
     }
 
-    fn derive(&self, purpose: Purpose) -> Key {
+    pub fn derive(&self, purpose: Purpose) -> Key {
         let label = match purpose {
             Purpose::Audit => "gaterook audit",
             Purpose::Head => "gaterook audit head",

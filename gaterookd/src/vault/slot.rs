@@ -3,21 +3,25 @@
 use super::{Key, Keys, decrypt_key, encrypt};
 use crate::store::Error;
 use argon2::{Algorithm, Argon2, Params, Version};
-use data_encoding::BASE32_NOPAD;
+use data_encoding::{BASE32_NOPAD, HEXLOWER};
 use gaterook_api::{Failure, FailureKind};
 use gaterook_config::words;
 use gaterook_core::random;
 use rusqlite::{Connection, OptionalExtension};
 use secrecy::{ExposeSecret, SecretString};
+use serde::{Deserialize, Serialize};
 
 const MEMORY_KIB: u32 = 32 << 10;
 const PASSES: u32 = 4;
+/// How many times either of those a slot may ask for, since nothing vouches for it until it is open.
+const MAX_COST: u32 = 16;
 
 words! {
-    SlotKind { Passphrase = "passphrase", Recovery = "recovery code" }
+    SlotKind { Passphrase = "passphrase", Recovery = "recovery code", Keyring = "keyring entry" }
 }
 
-#[derive(Clone)]
+/// Its JSON heads a backup, and so is a stored format.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Slot {
     kind: SlotKind,
     salt: [u8; 16],
@@ -37,9 +41,16 @@ impl Slot {
         master.map(|master| Keys { master }).ok_or_else(|| self.kind.wrong())
     }
 
+    pub(super) fn id(&self) -> String {
+        HEXLOWER.encode(&self.salt)
+    }
+
     fn stretch(&self, secret: &SecretString) -> Result<Key, Failure> {
+        if self.memory_kib > MEMORY_KIB * MAX_COST || self.passes > PASSES * MAX_COST {
+            return Err(FailureKind::Failed.because(format!("the {} slot is damaged", self.kind)));
+        }
         let text = SecretString::from(match self.kind {
-            SlotKind::Passphrase => secret.expose_secret().to_owned(),
+            SlotKind::Passphrase | SlotKind::Keyring => secret.expose_secret().to_owned(),
             // It is copied by hand, so case, dashes and spaces do not count.
             SlotKind::Recovery => secret.expose_secret().to_uppercase().replace(['-', ' '], ""),
         });
@@ -61,6 +72,13 @@ impl Slot {
 
     pub fn require(sql: &Connection, kind: SlotKind) -> Result<Self, Error> {
         Self::load(sql, kind)?.ok_or_else(|| Error::Damaged(format!("it has no {kind}; did `gaterook init` finish?")))
+    }
+
+    /// Returns the one that there was.
+    pub fn remove(sql: &Connection, kind: SlotKind) -> Result<Option<Self>, Error> {
+        let slot = Self::load(sql, kind)?;
+        sql.execute("DELETE FROM slots WHERE kind = ?", [kind.as_str()])?;
+        Ok(slot)
     }
 
     pub fn save(&self, sql: &Connection) -> Result<(), Error> {

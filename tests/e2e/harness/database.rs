@@ -140,6 +140,20 @@ impl Database {
         }
     }
 
+    pub fn url_without_password(&self) -> String {
+        self.url().replace(&format!(":{ENCODED_PASSWORD}"), "")
+    }
+
+    /// Makes a login of its own, whose password a test may change, and returns its name and URL.
+    pub fn new_login(&self, password: &str) -> (String, String) {
+        let Place::Server { name, .. } = &self.place else { panic!("it has no logins") };
+        self.run(&match self.engine {
+            Engine::Postgres => format!("CREATE USER {name} PASSWORD '{password}'; GRANT ALL ON orders TO {name}"),
+            _ => format!("CREATE USER {name} IDENTIFIED BY '{password}'; GRANT ALL ON {name}.* TO {name}"),
+        });
+        (name.clone(), self.url_without_password().replace("app@", &format!("{name}@")))
+    }
+
     pub fn port(&self) -> u16 {
         let Place::Server { port, .. } = self.place else { panic!("it has no port") };
         port

@@ -216,8 +216,9 @@ impl From<&Value> for Http {
 
 /// One POST of JSON. Returns the status and the body, or 0 if the server hung up without an answer.
 pub fn http(mut stream: impl Read + Write, path: &str, headers: &[(&str, &str)], body: &str) -> (u16, String) {
-    let headers: String = headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
-    let head = format!("POST {path} HTTP/1.0\r\nContent-Type: application/json\r\nContent-Length: {}", body.len());
+    let json = headers.iter().all(|(name, _)| *name != "Content-Type").then_some(&("Content-Type", "application/json"));
+    let headers: String = headers.iter().chain(json).map(|(name, value)| format!("{name}: {value}\r\n")).collect();
+    let head = format!("POST {path} HTTP/1.0\r\nContent-Length: {}", body.len());
     // A server that refuses early may close before it has read everything.
     let _ = stream.write_all(format!("{head}\r\n{headers}\r\n{body}").as_bytes());
     let mut response = Vec::new();

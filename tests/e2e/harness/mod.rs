@@ -25,7 +25,7 @@ mod terminal;
 
 pub use database::{Database, Engine, PASSWORD};
 pub use mcp::{Agent, Http, REVISIONS, http};
-pub use rook::{PASSPHRASE, Rook, gaterook};
+pub use rook::{PASSPHRASE, Ran, Rook, gaterook, read_all};
 pub use terminal::Terminal;
 
 use std::io::Write;

@@ -5,6 +5,8 @@ use gaterook_api::effect::Preview;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use tempfile::TempDir;
@@ -30,13 +32,28 @@ pub fn gaterook() -> PathBuf {
     program
 }
 
+/// Every file under a path, each of which must be private.
+pub fn read_all(path: &Path) -> String {
+    assert_eq!(path.metadata().unwrap().permissions().mode() & 0o077, 0, "others can use {}", path.display());
+    match path.read_dir() {
+        Ok(entries) => entries.map(|entry| read_all(&entry.unwrap().path())).collect(),
+        Err(_) => String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into(),
+    }
+}
+
 impl Rook {
     /// A running, unlocked daemon with nothing set up.
     pub fn new() -> Self {
-        let mut rook = Self { directory: TempDir::new().unwrap(), daemon: None, recovery_code: String::new() };
-        rook.write("passphrase", PASSPHRASE);
-        rook.recovery_code = rook.json(&["init"])["recovery_code"].as_str().unwrap().into();
+        let mut rook = Self::homeless();
+        rook.recovery_code = rook.json(&["init", "--no-keyring"])["recovery_code"].as_str().unwrap().into();
         rook.start();
+        rook
+    }
+
+    pub fn homeless() -> Self {
+        let rook = Self { directory: TempDir::new().unwrap(), daemon: None, recovery_code: String::new() };
+        rook.write("passphrase", PASSPHRASE);
+        rook.write("log", "");
         rook
     }
 
@@ -79,12 +96,18 @@ impl Rook {
     pub fn daemon_command(&self) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_gaterookd"));
         command.arg("--home").arg(self.home()).args(["--listen", "127.0.0.1:0"]).current_dir(self.directory.path());
-        command.env("GATEROOK_LOG", "trace").stdin(Stdio::null());
+        command.env_clear().env("GATEROOK_LOG", "trace").env("DBUS_SESSION_BUS_ADDRESS", "unix:path=/none");
+        command.env("AWS_EC2_METADATA_DISABLED", "true").env("PATH", "/usr/bin:/bin").stdin(Stdio::null());
         command
     }
 
     pub fn start(&mut self) {
         self.start_as(self.daemon_command().args(["--passphrase-file", "passphrase"]));
+    }
+
+    pub fn restart_with(&mut self, variables: &[(&str, &str)]) {
+        self.stop();
+        self.start_as(self.daemon_command().args(["--passphrase-file", "passphrase"]).envs(variables.iter().copied()));
     }
 
     pub fn start_locked(&mut self) {
@@ -153,6 +176,37 @@ impl Rook {
 
     pub fn run(&self, arguments: &[&str]) -> Ran {
         Ran::from(self.operator(arguments))
+    }
+
+    pub fn piped(&self, input: &str, arguments: &[&str]) -> Ran {
+        let (mut command, (reader, mut writer)) = (self.operator(arguments), std::io::pipe().unwrap());
+        writer.write_all(input.as_bytes()).unwrap();
+        drop(writer);
+        command.stdin(reader);
+        Ran::from(command)
+    }
+
+    /// Expects that no reply to the operator, log, process argument or file of the home holds this text.
+    #[track_caller]
+    pub fn never_shows(&self, text: &str) {
+        let mut seen = self.log() + &read_all(&self.home());
+        for command in [
+            "config export",
+            "connection list",
+            "secret list",
+            "approval list --all",
+            "audit list --limit 999",
+            "audit export",
+        ] {
+            let command: Vec<_> = command.split(' ').collect();
+            seen += &self.ok(&command);
+            seen += &self.run(&[&command[..], &["--json"]].concat()).stdout;
+        }
+        let mut ps = Command::new("ps");
+        ps.args(["-ww", "-o", "args=", "-p", &self.pid().as_raw_nonzero().to_string()]);
+        seen += &Ran::from(ps).stdout;
+        assert_has!(seen, "--listen");
+        assert!(!seen.contains(text), "{text} is in: {:?}", seen.lines().find(|line| line.contains(text)));
     }
 
     #[track_caller]

@@ -59,6 +59,42 @@ pub const PGBOUNCER: Recipe = Recipe {
         until pg_isready -q -h 127.0.0.1 -p "$2"; do kill -0 $! && sleep 0.05 || exit; done"#,
 };
 
+/// The variables keep it from calling any other host.
+pub const VAULT: Recipe = Recipe {
+    name: "Vault",
+    program: "vault",
+    script: r#"
+        export HOME=$PWD VAULT_ADDR=http://127.0.0.1:$2 VAULT_TOKEN=root-canary-token CHECKPOINT_DISABLE=1 \
+          SNOWFLAKE_DISABLE_PLATFORM_DETECTION=true AWS_EC2_METADATA_DISABLED=true DBUS_SESSION_BUS_ADDRESS=disabled:
+        vault server -dev -dev-listen-address="127.0.0.1:$2" -dev-root-token-id=$VAULT_TOKEN -dev-no-store-token &
+        until grep -q 'Root Token' log; do kill -0 $! && sleep 0.1 || exit; done"#,
+};
+
+/// An emulator of AWS.
+pub const MOTO: Recipe = Recipe {
+    name: "moto",
+    program: "moto_server",
+    script: r#"
+        moto_server -H 127.0.0.1 -p "$2" &
+        until grep -q 'Running on' log; do kill -0 $! && sleep 0.1 || exit; done"#,
+};
+
+/// gnome-keyring on a session bus of its own, at the path that is its third argument.
+pub const SECRET_SERVICE: Recipe = Recipe {
+    name: "gnome-keyring",
+    program: "gnome-keyring-daemon",
+    script: r#"
+        export HOME=$PWD XDG_RUNTIME_DIR=$PWD XDG_DATA_HOME=$PWD DBUS_SESSION_BUS_ADDRESS=unix:path=$3
+        echo "<busconfig><listen>unix:path=$3</listen><policy context='default'><allow own='*'/>
+          <allow send_destination='*'/><allow receive_sender='*'/></policy></busconfig>" >bus.xml
+        dbus-daemon --nofork --config-file bus.xml &
+        others=$!
+        until [ -S "$3" ]; do kill -0 $! && sleep 0.05 || exit; done
+        printf %s "$1" | gnome-keyring-daemon --foreground --unlock --components=secrets &
+        until dbus-send --print-reply --dest=org.freedesktop.secrets /org/freedesktop/secrets/aliases/default \
+          org.freedesktop.DBus.Properties.GetAll string:org.freedesktop.Secret.Collection; do kill -0 $! && sleep 0.05 || exit; done"#,
+};
+
 pub struct Recipe {
     pub name: &'static str,
     program: &'static str,
@@ -78,7 +114,7 @@ impl Recipe {
     /// The shell stops the server and clears up when its stdin closes, which is when the tests end, however they do.
     pub fn try_start(&self, port: u16, more: &str) -> Option<Server> {
         const NOBODY: u32 = 65534;
-        Command::new(self.program).arg("--version").output().ok()?;
+        std::env::split_paths(&std::env::var_os("PATH")?).find(|directory| directory.join(self.program).exists())?;
         let script = format!(
             r#"directory=$(mktemp -d) && cd "$directory" && exec 3>&1 >log 2>&1 || exit
                trap 'tail -n 20 log >&3; cd / && rm -rf "$directory"' EXIT
@@ -87,7 +123,7 @@ impl Recipe {
                echo ready >&3
                exec 3>&-
                read -r _
-               case $0 in initdb) kill -INT $! ;; *) kill -KILL $! ;; esac
+               case $0 in initdb) kill -INT $! ;; *) kill -KILL $! $others ;; esac
                wait"#,
             self.script
         );
@@ -96,7 +132,8 @@ impl Recipe {
             .args(["-c", &script, self.program, PASSWORD, &port.to_string(), more])
             .current_dir("/")
             .env_remove("TMPDIR");
-        if rustix::process::geteuid().is_root() {
+        // Only the databases refuse to run as root.
+        if rustix::process::geteuid().is_root() && ![MOTO.name, SECRET_SERVICE.name].contains(&self.name) {
             shell.uid(NOBODY).gid(NOBODY);
         }
         let mut shell = shell.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();

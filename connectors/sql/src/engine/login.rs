@@ -1,6 +1,6 @@
 //! The settings that every kind of server has, checked.
 
-use gaterook_config::{Connection, Env, Invalid, Name, Password, Product, Server, suggest};
+use gaterook_config::{Connection, Env, Invalid, Password, Product, Server, suggest};
 use gaterook_core::{Fault, Secrets};
 use gaterook_net::{Identity, Stream, Target, Tls, TlsMode};
 use secrecy::{ExposeSecret, SecretString};
@@ -19,8 +19,8 @@ pub struct Login {
     pub ca: Option<String>,
     pub client_cert: Option<String>,
     pub connect_timeout: Duration,
-    password: Option<Name>,
-    client_key: Option<Name>,
+    password: Option<Password>,
+    client_key: Option<Password>,
     secrets: Arc<dyn Secrets>,
 }
 
@@ -39,14 +39,13 @@ impl Login {
             _ => return Err(Invalid::new("connect_timeout must be from 1 to 300 seconds")),
         };
         let target = match server.product {
-            Product::Postgres => Target::of(server, 5432, |directory, port| format!("{directory}/.s.PGSQL.{port}")),
-            Product::MySql => Target::of(server, 3306, |socket, _| socket.into()),
-            _ if server.host.starts_with('/') => return Err(Invalid::new("this kind of server has no Unix socket")),
-            Product::SqlServer => Target::of(server, 1433, |socket, _| socket.into()),
-            Product::Oracle => Target::of(server, 1521, |socket, _| socket.into()),
+            Product::Postgres => Target::of(server, |directory, port| format!("{directory}/.s.PGSQL.{port}")),
+            Product::SqlServer | Product::Oracle if server.host.starts_with('/') => {
+                return Err(Invalid::new("this kind of server has no Unix socket"));
+            }
+            _ => Target::of(server, |socket, _| socket.into()),
         };
         let no_user = || Invalid(format!("the URL names no user, as in {}://app@localhost/shop", server.product));
-        let stored = |secret: &Option<Password>| secret.as_ref()?.stored().cloned();
         Ok(Self {
             server: server.clone(),
             target,
@@ -55,8 +54,8 @@ impl Login {
             ca: connection.ca.clone(),
             client_cert: connection.client_cert.clone(),
             connect_timeout,
-            password: stored(&connection.password),
-            client_key: stored(&connection.client_key),
+            password: connection.password.clone(),
+            client_key: connection.client_key.clone(),
             secrets,
         })
     }
@@ -79,10 +78,6 @@ impl Login {
         self.server.options.get(key).map(String::as_str)
     }
 
-    pub fn password(&self) -> Result<SecretString, Fault> {
-        self.password.as_ref().map_or(Ok(SecretString::default()), |name| self.secrets.reveal(name))
-    }
-
     /// The host to check a certificate against, if TLS is to be tried.
     pub fn tls_host(&self) -> Option<&str> {
         match &self.target {
@@ -100,15 +95,32 @@ impl Login {
     }
 
     pub async fn secure(&self, host: &str, stream: Stream) -> io::Result<Stream> {
-        let key =
-            self.client_key.as_ref().map(|name| self.secrets.reveal(name)).transpose().map_err(io::Error::other)?;
+        let key = match &self.client_key {
+            Some(key) => Some(self.secrets.reveal(key).await.map_err(io::Error::other)?),
+            None => None,
+        };
         let pair = self.client_cert.as_deref().zip(key.as_ref());
         let identity = pair.map(|(certificate, key)| Identity { certificate, key: key.expose_secret() });
         self.tls.handshake(host, stream, identity).await
     }
 
-    /// Bounds an attempt to log in, and makes any failure an outage.
-    pub async fn attempt<T>(&self, open: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+    /// Logs in, and once more if the password has changed since it was fetched.
+    pub async fn attempt<T, F>(&self, open: impl Fn(SecretString) -> F) -> Result<T, Fault>
+    where
+        F: Future<Output = Result<T, Fault>>,
+    {
+        let Some(which) = &self.password else { return self.bounded(open(SecretString::default())).await };
+        let password = self.secrets.reveal(which).await?;
+        let refusal = match self.bounded(open(password.clone())).await {
+            Ok(session) => return Ok(session),
+            Err(refusal) => refusal,
+        };
+        let other = self.secrets.instead_of(which, &password).await.ok_or(refusal)?;
+        self.bounded(open(other)).await
+    }
+
+    /// Makes any failure an outage.
+    async fn bounded<T>(&self, open: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
         let why = match tokio::time::timeout(self.connect_timeout, open).await {
             Ok(Ok(session)) => return Ok(session),
             Ok(Err(Fault::Outage(why))) => why,

@@ -57,6 +57,10 @@ pub trait Session: Send {
 
     async fn checkup(&mut self) -> Result<Checkup, Fault>;
 
+    async fn set_password(&mut self, _old: &str, _new: &str) -> Result<(), Fault> {
+        Err(Fault::Invalid("only a PostgreSQL, MySQL or MariaDB password can be changed from here".into()))
+    }
+
     /// Has the server look at text that Gaterook cannot parse, since a typo is for the agent to fix and not for a
     /// person to review. It runs none of it. The answer is whether it only reads, if the server can vouch for that.
     async fn vet(&mut self, _statement: &Statement) -> Result<Option<bool>, Fault> {
@@ -159,6 +163,7 @@ impl Pool {
     pub fn of(connection: &Connection, secrets: Arc<dyn Secrets>, own_store: &Path) -> Result<Self, Invalid> {
         let login = match &connection.url {
             Address::Sqlite(file) => return sqlite::Sqlite::new(file, own_store).map(Self::new),
+            Address::Setup => return Err(Invalid::new("it is not a database")),
             Address::Server(server) => Login::new(server, connection, secrets)?,
         };
         match login.server.product {

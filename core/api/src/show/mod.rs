@@ -8,7 +8,7 @@ pub use audit::{record_row, records, story, summary, verification};
 pub use text::{BAR, BROKEN_BAR, aligned, exact, json, one_line, pieces, quoted, table, visible};
 
 use crate::{Change, ClientView, Explanation, Pausable, RequestView, SetupView, State};
-use gaterook_config::{Connection, Env, Name};
+use gaterook_config::{Connection, Env, Name, Password};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde_json::Value;
@@ -164,19 +164,30 @@ pub fn state(setup: &SetupView, what: Pausable) -> &'static str {
     }
 }
 
+/// Where a password is, and never what it is.
+pub fn source(password: Option<&Password>) -> String {
+    match password {
+        Some(Password::Stored(name)) => format!("in the vault, as secret:{name}"),
+        Some(Password::Outside(reference)) => reference.to_string(),
+        Some(Password::Given(_)) => "given".into(),
+        None => "none".into(),
+    }
+}
+
 pub fn connection(setup: &SetupView, name: &Name, connection: &Connection) -> String {
     let endpoints = setup.config.endpoints.iter().filter(|(_, endpoint)| endpoint.connections.contains(name));
     let limits = setup.config.policy(connection.env).tightened_by(&connection.limits).entries();
     let mut lines = vec![
         format!("Connection {name} ({}, {})", env(connection.env), state(setup, Pausable::Connection(name.clone()))),
         format!("  {:<20}{}", "url", connection.url),
-        format!("  {:<20}{}", "password", if connection.password.is_some() { "in the vault" } else { "none" }),
+        format!("  {:<20}{}", "password", source(connection.password.as_ref())),
         format!("  {:<20}{}", "endpoints", list(endpoints.map(|(name, _)| name))),
     ];
     lines.extend(connection.ca.as_ref().map(|_| format!("  {:<20}{}", "ca", "its own, in place of the system's")));
     lines.extend(
         connection.client_cert.as_ref().map(|_| format!("  {:<20}{}", "client_cert", "its key is in the vault")),
     );
+    lines.extend(connection.roots.iter().map(|root| format!("  {:<20}{}", "root", root.display())));
     lines.extend(connection.trust.keys().map(|routine| format!("  {:<20}{routine}", "trust")));
     let rules = [("allow", &connection.allow), ("deny", &connection.deny), ("mask", &connection.mask)];
     lines.extend(

@@ -8,7 +8,7 @@ use crate::engine::{Login, row_too_large, withheld};
 use futures_util::TryStreamExt;
 use gaterook_core::Fault;
 use parking_lot::Mutex;
-use secrecy::ExposeSecret;
+use secrecy::{ExposeSecret, SecretString};
 use sqlx::mysql::{MySqlConnectOptions, MySqlConnection, MySqlDatabaseError, MySqlRow, MySqlSslMode};
 use sqlx::{AssertSqlSafe, ConnectOptions, Either, Executor, Row, SqlSafeStr};
 use std::borrow::Cow;
@@ -33,8 +33,7 @@ pub enum Part<'a> {
 }
 
 impl Link {
-    pub async fn open(login: &Login) -> Result<Self, Fault> {
-        let password = login.password()?;
+    pub async fn open(login: &Login, password: SecretString) -> Result<Self, Fault> {
         let (directory, listener) = private_socket("mysql").map_err(outage)?;
         let options = MySqlConnectOptions::new()
             .socket(directory.path().join("mysql"))

@@ -54,8 +54,8 @@ impl Engine for MySql {
 
     async fn open(&self) -> Result<Box<dyn Session>, Fault> {
         const UNSUPPORTED: [&str; 2] = ["(error 1235)", "(error 1064)"];
-        let open = async {
-            let mut link = Link::open(&self.0).await?;
+        let open = |password| async {
+            let mut link = Link::open(&self.0, password).await?;
             let facts =
                 link.rows(format!("SELECT CONNECTION_ID(), {WHICH_SERVER}, VERSION(), @@sql_mode")).await?.concat();
             let [id, server, version, sql_mode] =
@@ -177,7 +177,7 @@ impl Session for Thread {
     /// Closing the socket alone would leave its query running.
     async fn recover(&mut self) -> bool {
         let kill = async {
-            let mut other = Link::open(&self.login).await?;
+            let mut other = self.login.attempt(|password| Link::open(&self.login, password)).await?;
             if other.rows(format!("SELECT {WHICH_SERVER}")).await?.concat() != [Some(self.server.clone())] {
                 return Err(Fault::Outage("another server answered".into()));
             }
@@ -212,6 +212,16 @@ impl Session for Thread {
             .split_once("-MariaDB")
             .map_or(format!("MySQL {}", self.version), |(number, _)| format!("MariaDB {number}"));
         Ok(Checkup { server, warnings: warnings.into_iter().flatten().map(String::from).collect() })
+    }
+
+    async fn set_password(&mut self, old: &str, new: &str) -> Result<(), Fault> {
+        self.is_spent = true;
+        let backslash = if self.sql_mode.contains("NO_BACKSLASH_ESCAPES") { "\\" } else { "\\\\" };
+        let [old, new] = [old, new].map(|text| format!("'{}'", text.replace('\\', backslash).replace('\'', "''")));
+        let value =
+            if self.version.contains("MariaDB") { format!("PASSWORD({new})") } else { format!("{new} REPLACE {old}") };
+        self.link.rows("SET SESSION TRANSACTION READ WRITE").await?;
+        self.link.rows(format!("SET PASSWORD = {value}")).await.map(drop)
     }
 
     /// A second statement is a syntax error, so the server reads the grammar of the first and nothing more.

@@ -13,7 +13,7 @@ use gaterook_config::Invalid;
 use gaterook_core::{Budget, Fault, Step, Table};
 use gaterook_net::{Target, TlsMode};
 use oracledb::{Config, Connection, Error, ErrorKind, ToDbValue};
-use secrecy::ExposeSecret;
+use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 use std::sync::Arc;
 use std::time::Duration;
@@ -65,10 +65,18 @@ impl Oracle {
         Ok(Arc::new(Self { login, descriptor }))
     }
 
-    fn connect(&self) -> Result<Connection, Fault> {
+    async fn log_in(self: &Arc<Self>) -> Result<Blocking<Connection>, Fault> {
+        let open = |password| {
+            let server = self.clone();
+            Blocking::open(move || server.connect(&password))
+        };
+        self.login.attempt(open).await
+    }
+
+    fn connect(&self, password: &SecretString) -> Result<Connection, Fault> {
         let config = Config::default().set_connect_string(&self.descriptor).map_err(|error| fault(&error, false))?;
         let mut config = config
-            .set_credentials(&self.login.user, self.login.password()?.expose_secret())
+            .set_credentials(&self.login.user, password.expose_secret())
             .set_transport_connect_timeout(Some(self.login.connect_timeout));
         // The driver takes a CA only from a wallet's file.
         let wallet = self.login.ca.as_ref().map(|_| tempfile::tempdir()).transpose().map_err(outage)?;
@@ -89,8 +97,7 @@ impl Engine for Arc<Oracle> {
     }
 
     async fn open(&self) -> Result<Box<dyn Session>, Fault> {
-        let server = self.clone();
-        let connection = self.login.attempt(Blocking::open(move || server.connect())).await?;
+        let connection = self.log_in().await?;
         let mut session = Sid { server: self.clone(), connection, name: String::new(), is_spent: false };
         session.name =
             session.own(|connection| Ok(format!("{}, {}", connection.session_id()?, connection.serial_num()?))).await?;
@@ -150,10 +157,12 @@ impl Session for Sid {
 
     /// This needs the ALTER SYSTEM privilege. Without it, the call ends at its timeout.
     async fn recover(&mut self) -> bool {
-        let (server, cancel) = (self.server.clone(), format!("ALTER SYSTEM CANCEL SQL '{}'", self.name));
-        let cancel = move || server.connect()?.execute(&cancel, &[]).map(drop).map_err(|error| fault(&error, false));
+        let cancel = format!("ALTER SYSTEM CANCEL SQL '{}'", self.name);
+        let cancel =
+            move |other: &mut Connection| other.execute(&cancel, &[]).map(drop).map_err(|error| fault(&error, false));
+        let server = self.server.clone();
         if !self.connection.is_ready()
-            && let Err(cause) = Blocking::open(cancel).await
+            && let Err(cause) = async move { server.log_in().await?.with(cancel).await }.await
         {
             tracing::warn!(
                 "cannot cancel a query at {}, which runs until its timeout: {cause}",

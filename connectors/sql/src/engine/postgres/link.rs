@@ -8,7 +8,7 @@ use crate::statement::Statement;
 use futures_util::TryStreamExt;
 use gaterook_core::Fault;
 use parking_lot::Mutex;
-use secrecy::ExposeSecret;
+use secrecy::{ExposeSecret, SecretString};
 use sqlx::postgres::{PgConnectOptions, PgConnection, PgDatabaseError, PgErrorPosition, PgRow, PgSeverity, PgSslMode};
 use sqlx::{AssertSqlSafe, ConnectOptions, Executor, Row as _, SqlSafeStr};
 use std::ops::ControlFlow;
@@ -43,8 +43,7 @@ impl Row<'_> {
 }
 
 impl Link {
-    pub async fn open(login: &Login) -> Result<Self, Fault> {
-        let password = login.password()?;
+    pub async fn open(login: &Login, password: SecretString) -> Result<Self, Fault> {
         let server = startup::dial(login).await.map_err(outage)?;
         let (directory, listener) = private_socket(".s.PGSQL.5432").map_err(outage)?;
         let options = PgConnectOptions::new_without_pgpass()

@@ -3,6 +3,7 @@
 
 mod link;
 mod relay;
+mod scram;
 mod startup;
 
 use super::{DRAIN_BYTES, Engine, Fetched, LOCK_WAIT, Login, Question, Session, Written, unexpected};
@@ -49,7 +50,7 @@ impl Postgres {
     }
 
     async fn link(&self) -> Result<Link, Fault> {
-        self.login.attempt(Link::open(&self.login)).await
+        self.login.attempt(|password| Link::open(&self.login, password)).await
     }
 }
 
@@ -130,6 +131,14 @@ impl Session for Backend {
         let is_superuser = self.one_value("SHOW is_superuser").await? == "on";
         let warning = "the login is a superuser, so an approved statement can reach the server's files and programs";
         Ok(Checkup { server, warnings: Vec::from_iter(is_superuser.then(|| warning.into())) })
+    }
+
+    async fn set_password(&mut self, _: &str, new: &str) -> Result<(), Fault> {
+        if !self.is_direct().await? {
+            return Err(Fault::Invalid("it goes through a pooler, which keeps its own copy of the password".into()));
+        }
+        self.link.tainted = true;
+        self.link.query(&format!("ALTER ROLE SESSION_USER PASSWORD '{}'", scram::verifier(new))).await.map(drop)
     }
 
     async fn vet(&mut self, statement: &Statement) -> Result<Option<bool>, Fault> {

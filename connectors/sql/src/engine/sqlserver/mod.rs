@@ -15,7 +15,7 @@ use gaterook_config::Invalid;
 use gaterook_core::{Budget, Cell, Fault, Step, Table};
 use gaterook_net::{Stream, Target, TlsMode};
 use metered::{Meter, Metered};
-use secrecy::ExposeSecret;
+use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 use std::sync::Arc;
 use tiberius::error::Error;
@@ -81,8 +81,7 @@ impl Engine for SqlServer {
     }
 
     async fn open(&self) -> Result<Box<dyn Session>, Fault> {
-        let open = async {
-            let password = self.0.password()?;
+        let open = |password: SecretString| async move {
             let opened = match self.connect(&self.0.target, password.expose_secret()).await {
                 // Azure sends a client on to another host. Only a server that has proved its name is believed.
                 Err(Error::Routing { host, port }) if self.0.tls.mode == TlsMode::VerifyFull => {
