@@ -2,13 +2,18 @@
 BINDIR ?= $(if $(CARGO_HOME),$(CARGO_HOME),$(HOME)/.cargo)/bin
 RELEASE := $(if $(CARGO_TARGET_DIR),$(CARGO_TARGET_DIR),target)/release
 
-.PHONY: bench build demo install picture test
+.PHONY: bench build demo dist install picture test
 
 build:
 	cargo build --release --workspace --locked
 
 demo: build
 	@"$(RELEASE)/gaterook" demo
+
+dist: build
+	rm -rf dist
+	packaging/dist "$(RELEASE)" dist
+	packaging/try dist
 
 install: build
 	install -d "$(BINDIR)"

@@ -187,6 +187,13 @@ impl Connection {
         [self.url.scheme(), &place.unwrap_or_default(), self.ca.as_deref().unwrap_or_default()].join("\0")
     }
 
+    /// Its `sslmode`, given or not.
+    pub fn tls_mode(&self) -> &str {
+        let must_verify = self.ca.is_some() || (self.env == Env::Prod && !self.url.is_local());
+        let given = self.url.server().and_then(|server| server.options.get("sslmode"));
+        given.map_or(if must_verify { "verify-full" } else { "prefer" }, String::as_str)
+    }
+
     /// Moves a password that was typed inside the URL to the `password` key.
     pub fn lift_password(&mut self) -> Result<(), Invalid> {
         if let Some(password) = self.url.server_mut().and_then(|server| server.password.take())

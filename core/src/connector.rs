@@ -3,7 +3,7 @@
 use crate::{Arguments, Budget, Output, Permit, Tool};
 use async_trait::async_trait;
 use gaterook_api::effect::Preview;
-use gaterook_api::{Checkup, Class, Routine};
+use gaterook_api::{Checkup, Class, Reach, Routine};
 use gaterook_config::Password;
 use secrecy::SecretString;
 use std::borrow::Cow;
@@ -18,6 +18,11 @@ pub trait Connector: Send + Sync {
 
     /// Logs in the way that a call would.
     async fn test(&self) -> Result<Checkup, Fault>;
+
+    /// None if the server cannot be asked.
+    async fn reach(&self) -> Result<Option<Reach>, Fault> {
+        Ok(None)
+    }
 
     /// The action that takes a change back, from the image that the change kept.
     async fn undo(&self, _image: &[u8]) -> Result<Plan, Fault> {

@@ -4,13 +4,15 @@ use crate::{Done, failed, terminal};
 use clap::Args;
 use gaterook_api::routes::{Access, Apply, Route, ShowSetup, Status};
 use gaterook_api::show;
-use gaterook_api::{Admin, ChangesView, Failure, FailureKind, Home, read_secret_file};
+use gaterook_api::{
+    Admin, ChangesView, Failure, FailureKind, Home, SYSTEM_HOME, SYSTEM_SETTINGS, SYSTEM_SOCKETS, read_secret_file,
+};
 use gaterook_config::{Config, Name};
 use secrecy::SecretString;
 use serde::Serialize;
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 use tokio::runtime::Runtime;
 
@@ -20,6 +22,9 @@ pub struct Options {
     /// The directory that holds all state [default: ~/.gaterook]
     #[arg(long, global = true, env = "GATEROOK_HOME", value_name = "DIR")]
     pub home: Option<PathBuf>,
+    /// Use the shared daemon whose sockets are here [default: /run/gaterook, for a user with no home of their own]
+    #[arg(long, global = true, value_name = "DIR")]
+    pub sockets: Option<PathBuf>,
     /// Print the result as JSON
     #[arg(long, global = true)]
     pub json: bool,
@@ -44,7 +49,10 @@ pub struct Context {
 impl Context {
     pub fn new(options: Options) -> Result<Self, Failure> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed("start"))?;
-        Ok(Self { home: Home::locate(options.home.as_deref())?, options, runtime, passphrase: OnceCell::new() })
+        let home = Home::locate(options.home.as_deref())?;
+        let uses_service = options.home.is_none() && !home.is_initialised() && Path::new(SYSTEM_SETTINGS).exists();
+        let home = home.with_sockets(options.sockets.as_deref().or(uses_service.then_some(SYSTEM_SOCKETS.as_ref())))?;
+        Ok(Self { home, options, runtime, passphrase: OnceCell::new() })
     }
 
     /// Asks for the passphrase only if the route needs it.
@@ -80,6 +88,14 @@ impl Context {
         Ok(self.passphrase.get_or_init(|| passphrase).clone())
     }
 
+    /// For what opens the store itself, which a system service keeps out of its users' reach.
+    pub fn must_own_the_store(&self) -> Done {
+        let how = format!(
+            "the daemon is a system service, so run this as its user: sudo -u gaterook gaterook --home {SYSTEM_HOME} …"
+        );
+        if self.home.is_shared() { Err(FailureKind::Refused.because(how)) } else { Ok(()) }
+    }
+
     /// Prints a result on stdout, as JSON or for a person.
     pub fn print<T: Serialize + ?Sized>(&self, result: &T, for_a_person: impl FnOnce(&T) -> String) -> Done {
         match self.options.json {
@@ -99,7 +115,7 @@ impl Context {
             return Ok(());
         }
         match terminal::ask(&format!("{question} [y/N] "))? {
-            Some(answer) if matches!(answer.to_lowercase().as_str(), "y" | "yes") => Ok(()),
+            Some(answer) if terminal::is_yes(&answer) => Ok(()),
             Some(_) => Err(FailureKind::Failed.because("nothing was done")),
             None => Err(FailureKind::Usage.because("there is no terminal to ask on; pass --yes to go ahead")),
         }

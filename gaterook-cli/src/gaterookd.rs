@@ -1,6 +1,8 @@
 //! Runs the daemon's binary for what needs the store or a driver.
 
-use crate::failed;
+use crate::context::Context;
+use crate::{Done, failed};
+use gaterook_api::routes::Status;
 use gaterook_api::{Failure, FailureKind, Home};
 use secrecy::{ExposeSecret, SecretString};
 use serde::de::DeserializeOwned;
@@ -23,11 +25,21 @@ pub fn spawn(
 ) -> Result<Child, Failure> {
     let mut command = Command::new(program()?);
     let cannot_run = failed(format!("run {}", command.get_program().display()));
-    command.arg("--home").arg(home.path()).args(passphrase.iter().flat_map(|_| ["--passphrase-file", "/dev/stdin"]));
+    command.arg("--home").arg(home.path()).args(passphrase.iter().flat_map(|_| ["--passphrase-file", "-"]));
     let mut child = prepare(command.stdin(Stdio::piped())).spawn().map_err(cannot_run)?;
     // If it has gone already, it will say why.
     let _ = child.stdin.take().zip(passphrase).map(|(mut pipe, text)| pipe.write_all(text.expose_secret().as_bytes()));
     Ok(child)
+}
+
+pub fn await_answer(context: &Context, daemon: &mut Child) -> Done {
+    while !context.call(&Status {}).is_ok_and(|status| status.pid == daemon.id()) {
+        if let Some(status) = daemon.try_wait().map_err(failed("wait for gaterookd"))? {
+            return Err(FailureKind::Failed.because(format!("the daemon did not start ({status})")));
+        }
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
+    Ok(())
 }
 
 pub fn task<T: DeserializeOwned>(
@@ -35,7 +47,15 @@ pub fn task<T: DeserializeOwned>(
     task: &[&OsStr],
     passphrase: Option<&SecretString>,
 ) -> Result<T, Failure> {
-    let child = spawn(home, passphrase, |command| command.args(task).stdout(Stdio::piped()))?;
+    task_with(home, passphrase, |command| command.args(task))
+}
+
+pub fn task_with<T: DeserializeOwned>(
+    home: &Home,
+    passphrase: Option<&SecretString>,
+    prepare: impl FnOnce(&mut Command) -> &mut Command,
+) -> Result<T, Failure> {
+    let child = spawn(home, passphrase, |command| prepare(command).stdout(Stdio::piped()))?;
     let output = child.wait_with_output().map_err(failed("wait for gaterookd"))?;
     let garbled = |_| FailureKind::Failed.because(format!("gaterookd gave no answer ({})", output.status));
     match output.status.success() {

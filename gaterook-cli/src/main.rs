@@ -1,16 +1,21 @@
 //! The `gaterook` command. It talks to the daemon, and never opens the store or links a driver.
 
+mod apps;
 mod bridge;
 mod commands;
 mod context;
 mod demo;
+mod doctor;
 mod gaterookd;
+mod help;
+mod service;
 mod terminal;
 
 use clap::error::{ContextKind, ContextValue};
-use clap::{Parser, Subcommand};
+use clap::{FromArgMatches, Parser, Subcommand};
 use commands::{
-    approval, audit, backup, client, config, connection, daemon, endpoint, import, insights, key, playground, secret,
+    approval, audit, backup, client, config, connection, daemon, endpoint, import, init, insights, key, playground,
+    secret,
 };
 use context::{Context, Options};
 use gaterook_api::{CallId, Failure, FailureKind, Pausable};
@@ -30,13 +35,9 @@ struct Arguments {
 }
 
 const AFTER_HELP: &str = "\
-To begin:
+Examples:
+  gaterook demo
   gaterook init
-  nohup gaterookd &
-  gaterook unlock
-  gaterook connection add shop postgres://app@localhost/shop --env dev
-  gaterook endpoint add debug --connection shop
-  gaterook client add editor --endpoint debug
   gaterook tui
 
 Exit codes: 0 done, 1 failed, 2 usage, 3 refused, 4 daemon not running or locked";
@@ -47,8 +48,12 @@ enum Command {
     Demo,
     /// Open the dashboard: the approval queue, activity and set-up
     Tui,
-    /// Create the home and set the operator passphrase
-    Init(daemon::Init),
+    /// Set up: the passphrase, the daemon, a first connection and your AI app
+    Init(init::Init),
+    /// Find what would make the protection hollow, and say how to fix it
+    Doctor(doctor::Doctor),
+    /// Start and stop the daemon, or have systemd or launchd run it
+    Service(service::Service),
     /// Show whether the daemon is running, and what waits
     Status,
     /// Open a daemon that started locked
@@ -102,6 +107,10 @@ enum Command {
     /// The whole state as one encrypted file
     #[command(subcommand)]
     Backup(backup::Command),
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
+    #[command(hide = true)]
+    Manual { directory: std::path::PathBuf },
     /// Serve MCP on stdio, for an AI app
     Bridge {
         #[arg(long, value_name = "NAME")]
@@ -110,7 +119,8 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let Arguments { command, options } = Arguments::try_parse().unwrap_or_else(|error| without_secrets(error).exit());
+    let arguments = help::command().try_get_matches().and_then(|matches| Arguments::from_arg_matches(&matches));
+    let Arguments { command, options } = arguments.unwrap_or_else(|error| without_secrets(error).exit());
     // The bridge's stdout is for the protocol alone.
     let json = options.json && !matches!(command, Command::Bridge { .. });
     let Err(failure) = run(command, options) else { return ExitCode::SUCCESS };
@@ -128,6 +138,10 @@ fn run(command: Command, options: Options) -> Done {
         Command::Demo => demo::run(context),
         Command::Tui => daemon::dashboard(context, None),
         Command::Init(init) => init.run(context),
+        Command::Doctor(doctor) => doctor.run(context),
+        Command::Service(service) => service.run(context),
+        Command::Completions { shell } => help::completions(shell),
+        Command::Manual { directory } => help::manual(&directory),
         Command::Status => daemon::status(context),
         Command::Unlock(unlock) => unlock.run(context),
         Command::StopCalls => commands::pause(context, Pausable::Everything),

@@ -75,6 +75,10 @@ pub fn ask(question: &str) -> Result<Option<String>, Failure> {
     Ok(answer)
 }
 
+pub fn is_yes(answer: &str) -> bool {
+    matches!(answer.to_lowercase().as_str(), "y" | "yes")
+}
+
 /// The same, but it gives up as soon as `moot` has a reason to.
 pub fn ask_unless<T>(question: &str, moot: impl Fn() -> Option<T>) -> Result<Result<Option<String>, T>, Failure> {
     let Some(mut terminal) = open() else { return Ok(Ok(None)) };

@@ -78,6 +78,7 @@ impl Daemon {
             home: self.home.path().display().to_string(),
             mcp_url: self.mcp_url.clone(),
             locked: activity.is_none(),
+            is_shared: self.home.is_shared(),
             protection: Protection::with_keyring(self.keyring.lock().is_some()),
             activity,
         }

@@ -14,7 +14,7 @@ mod setup;
 mod store;
 mod vault;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use gaterook_api::{Failure, FailureKind, Home, read_secret_file};
 use serde_json::json;
 use std::net::SocketAddr;
@@ -23,7 +23,7 @@ use std::process::ExitCode;
 
 /// The Gaterook daemon. It runs in the foreground and logs to stderr.
 #[derive(Parser)]
-#[command(version)]
+#[command(version, after_help = "Example:\n  gaterookd --listen 127.0.0.1:7465")]
 struct Arguments {
     /// The directory that holds all state [default: ~/.gaterook]
     #[arg(long, global = true, env = "GATEROOK_HOME", value_name = "DIR")]
@@ -34,6 +34,12 @@ struct Arguments {
     /// Unlock with the passphrase in this file. Without it, the daemon asks the keyring or starts locked
     #[arg(long, global = true, value_name = "FILE")]
     passphrase_file: Option<PathBuf>,
+    /// Put the sockets here, and serve every member of the daemon's group
+    #[arg(long, value_name = "DIR")]
+    sockets: Option<PathBuf>,
+    /// Leave the terminal's session
+    #[arg(long, hide = true)]
+    detach: bool,
     #[command(subcommand)]
     task: Option<Task>,
 }
@@ -48,6 +54,8 @@ enum Task {
     },
     #[command(hide = true)]
     RotateKey,
+    #[command(hide = true)]
+    Manual { directory: PathBuf },
     #[command(hide = true)]
     CreateBackup { file: PathBuf },
     #[command(hide = true)]
@@ -75,7 +83,10 @@ fn main() -> ExitCode {
 
 fn run(arguments: &Arguments) -> Result<(), Failure> {
     gaterook_api::keep_memory_private()?;
-    let home = Home::locate(arguments.home.as_deref())?;
+    let home = Home::locate(arguments.home.as_deref())?.with_sockets(arguments.sockets.as_deref())?;
+    if arguments.detach {
+        rustix::process::setsid().map_err(|cause| failed("leave the terminal")(cause.into()))?;
+    }
     let passphrase = arguments.passphrase_file.as_deref().map(read_secret_file).transpose()?;
     let Some(task) = &arguments.task else { return serve::run(home, arguments.listen, passphrase) };
     let passphrase = passphrase.ok_or_else(|| FailureKind::Usage.because("pass --passphrase-file"));
@@ -85,6 +96,10 @@ fn run(arguments: &Arguments) -> Result<(), Failure> {
         Task::CreateBackup { file } => json!(offline::backup::create(&home, file, &passphrase?)?),
         Task::VerifyBackup { file } => json!(offline::backup::verify(file, &passphrase?)?),
         Task::RestoreBackup { file } => json!(offline::backup::restore(&home, file, &passphrase?)?),
+        Task::Manual { directory } => {
+            let page = clap_mangen::Man::new(Arguments::command()).section("8").generate_to(directory);
+            json!(page.map_err(failed("write the manual"))?)
+        }
         Task::Verify => json!(offline::verify(&home, &passphrase?)?),
         Task::Check { file } => json!(offline::check(&home, file)?),
         Task::DemoShop { file } => json!(offline::demo_shop(file)?),

@@ -4,10 +4,11 @@ use crate::daemon::Daemon;
 use crate::vault::SlotKind;
 use crate::{admin, failed, logging, mcp, store};
 use gaterook_api::{Failure, FailureKind, Home};
+use sd_notify::NotifyState;
 use secrecy::SecretString;
-use std::fs::{File, TryLockError};
+use std::fs::{File, Permissions, TryLockError};
 use std::net::SocketAddr;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 use std::time::Duration;
 use tokio::net::{TcpListener, UnixListener};
@@ -27,13 +28,13 @@ pub fn run(home: Home, listen: SocketAddr, passphrase: Option<SecretString>) -> 
     }
     store::must_exist(&home)?;
     let _claim = claim(&home)?;
+    if home.is_shared() {
+        check_shared(home.sockets())?;
+    }
     logging::start();
     // One thread: a hop between threads costs more than anything that a call does here.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed("start"))?;
     let served = runtime.block_on(serve(&home, listen, passphrase));
-    for socket in [home.admin_socket(), home.agent_socket()] {
-        let _ = std::fs::remove_file(socket);
-    }
     runtime.shutdown_background();
     served
 }
@@ -55,6 +56,9 @@ async fn serve(home: &Home, listen: SocketAddr, passphrase: Option<SecretString>
     let address = http.local_addr().map_err(cannot_listen())?;
     let daemon = Daemon::new(home.clone(), format!("http://{address}/mcp"))?;
     let (admin, agents) = (bind(&home.admin_socket())?, bind(&home.agent_socket())?);
+    for socket in [home.admin_socket(), home.agent_socket()].iter().filter(|_| home.is_shared()) {
+        std::fs::set_permissions(socket, Permissions::from_mode(0o660)).map_err(failed("share the sockets"))?;
+    }
     match passphrase {
         Some(passphrase) => {
             let keys = daemon.doorman.admit(SlotKind::Passphrase, passphrase).await?;
@@ -75,9 +79,15 @@ async fn serve(home: &Home, listen: SocketAddr, passphrase: Option<SecretString>
     tokio::spawn(mcp::serve_http(http, address, daemon.clone()));
     tokio::spawn(mcp::serve_socket(agents, daemon.clone()));
 
+    // With no service manager to tell, these do nothing.
+    sd_notify::notify(&[NotifyState::Ready]).map_err(failed("tell systemd"))?;
     told_to_stop().await;
+    let _ = sd_notify::notify(&[NotifyState::Stopping]);
     tracing::info!("stopping; a running change has {} s to finish, or until a second signal", PATIENCE.as_secs());
     daemon.close(async { drop(tokio::time::timeout(PATIENCE, told_to_stop()).await) }, FAREWELL).await;
+    for socket in [home.admin_socket(), home.agent_socket()] {
+        let _ = std::fs::remove_file(socket);
+    }
     Ok(())
 }
 
@@ -85,7 +95,7 @@ async fn serve(home: &Home, listen: SocketAddr, passphrase: Option<SecretString>
 pub fn claim(home: &Home) -> Result<File, Failure> {
     let path = home.path().display();
     let directory = home.path().metadata().map_err(failed(format_args!("open {path}")))?;
-    if directory.uid() != rustix::process::geteuid().as_raw() {
+    if directory.uid() != own_uid() {
         return Err(FailureKind::Refused.because(format!("{path} belongs to another user")));
     }
     if directory.mode() & 0o077 != 0 {
@@ -100,7 +110,10 @@ pub fn claim(home: &Home) -> Result<File, Failure> {
 }
 
 fn bind(socket: &Path) -> Result<UnixListener, Failure> {
-    // The home is claimed, so a socket there was left by a crash.
+    if std::os::unix::net::UnixStream::connect(socket).is_ok() {
+        return Err(FailureKind::Conflict.because(format!("a daemon already listens on {}", socket.display())));
+    }
+    // What is there was left by a crash.
     let _ = std::fs::remove_file(socket);
     UnixListener::bind(socket).map_err(|cause| match cause.kind() {
         std::io::ErrorKind::InvalidInput => {
@@ -110,7 +123,21 @@ fn bind(socket: &Path) -> Result<UnixListener, Failure> {
     })
 }
 
-/// The user at the other end of a socket, if that is the daemon's own.
-pub fn own_user(stream: &tokio::net::UnixStream) -> Option<u32> {
-    stream.peer_cred().ok().map(|peer| peer.uid()).filter(|uid| *uid == rustix::process::geteuid().as_raw())
+/// Only the daemon may put a socket there, as the passphrase is sent to it.
+fn check_shared(directory: &Path) -> Result<(), Failure> {
+    let found = directory.metadata().map_err(failed(format_args!("open {}", directory.display())))?;
+    match found.uid() == own_uid() && found.mode() & 0o022 == 0 {
+        true => Ok(()),
+        false => Err(FailureKind::Refused
+            .because(format!("{} must be the daemon's, and closed to others' writes", directory.display()))),
+    }
+}
+
+pub fn own_uid() -> u32 {
+    rustix::process::geteuid().as_raw()
+}
+
+/// Whether a socket's peer may speak. A shared socket's mode has already kept out all but the daemon's group.
+pub fn admits(home: &Home, uid: u32) -> bool {
+    home.is_shared() || uid == own_uid()
 }

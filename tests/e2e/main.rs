@@ -7,6 +7,7 @@ mod harness;
 
 mod admin;
 mod approval;
+mod apps;
 mod audit;
 mod backup;
 mod bad_input;
@@ -15,7 +16,9 @@ mod cases;
 mod config;
 mod contract;
 mod dashboard;
+mod doctor;
 mod evidence;
+mod first_run;
 mod guard;
 mod import;
 mod keys;
@@ -29,6 +32,8 @@ mod preview;
 mod references;
 mod rotation;
 mod secrets;
+#[cfg(target_os = "linux")]
+mod service;
 mod setup_tools;
 mod sql;
 mod stopping;

@@ -121,16 +121,18 @@ fn name(stem: &[String], url: &Address) -> Result<Name, Invalid> {
         [db, rest @ ..] if db == "db" => rest.to_vec(),
         _ => stem.iter().filter(|word| !IDLE_WORDS.iter().chain(&SCHEMES).any(|idle| idle == word)).cloned().collect(),
     };
-    let database = match url {
-        Address::Sqlite(path) => path.file_stem().map(|stem| stem.display().to_string()),
-        _ => url.server().and_then(|server| server.database.clone()),
-    };
-    let database = words(&database.unwrap_or_default().to_lowercase());
-    [own, database]
-        .into_iter()
-        .find(|words| !words.is_empty())
-        .map_or(url.scheme().into(), |words| words.join("_"))
-        .parse()
+    if own.is_empty() { url.name() } else { own.join("_").parse() }
+}
+
+impl Address {
+    /// What a connection to it is called, if nobody says.
+    pub fn name(&self) -> Result<Name, Invalid> {
+        let database = match self {
+            Self::Sqlite(path) => path.file_stem().map(|stem| stem.display().to_string()),
+            _ => self.server().and_then(|server| server.database.clone()),
+        };
+        words(&database.unwrap_or_default().to_lowercase()).join("_").parse().or_else(|_| self.scheme().parse())
+    }
 }
 
 impl Findings {

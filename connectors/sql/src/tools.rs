@@ -7,7 +7,7 @@ use crate::guard::{self, Guard};
 use crate::statement::{self, Dialect, Rollback, Statement};
 use async_trait::async_trait;
 use gaterook_api::effect::Preview;
-use gaterook_api::{Checkup, Class, Routine};
+use gaterook_api::{Checkup, Class, Reach, Routine};
 use gaterook_config::Connection;
 use gaterook_core::{
     Action, Arguments, Budget, Connector, Effect, Fate, Fault, Freshness, Kind, Output, Param, Permit, Plan, Tool,
@@ -202,6 +202,10 @@ impl Connector for Sql {
         let mut checkup = pool.fresh().await?.checkup().await?;
         checkup.warnings.extend(guard.idle_rules(pool).await?);
         Ok(checkup)
+    }
+
+    async fn reach(&self) -> Result<Option<Reach>, Fault> {
+        self.0.pool.fresh().await?.reach().await
     }
 
     async fn undo(&self, image: &[u8]) -> Result<Plan, Fault> {

@@ -51,12 +51,14 @@ impl Admin {
         }
     }
 
-    /// The passphrase goes only to a process of the user who owns the home.
+    /// The passphrase goes only to a process of the user who owns the socket's directory.
     async fn connect(&self) -> Result<UnixStream, Failure> {
         let stream = UnixStream::connect(self.home.admin_socket()).await.map_err(|e| self.home.unreachable(&e))?;
-        let owner = std::fs::metadata(self.home.path()).map_err(broken)?.uid();
+        let owner = std::fs::metadata(self.home.sockets()).map_err(broken)?.uid();
         if stream.peer_cred().map_err(broken)?.uid() != owner {
-            return Err(FailureKind::Refused.because("the admin socket is served by a user who does not own the home"));
+            return Err(
+                FailureKind::Refused.because("the admin socket is served by a user who does not own its directory")
+            );
         }
         Ok(stream)
     }

@@ -3,12 +3,22 @@ use gaterook_config::Name;
 use secrecy::{ExposeSecret, SecretString};
 use std::fs::{DirBuilder, File};
 use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-/// The private directory that holds all of Gaterook's state.
+/// A system service's own home, its sockets, and the directory that shows it to be installed.
+pub const SYSTEM_HOME: &str = "/var/lib/gaterook/home";
+pub const SYSTEM_SOCKETS: &str = "/run/gaterook";
+pub const SYSTEM_SETTINGS: &str = "/etc/gaterook";
+
+/// The private directory that holds all of Gaterook's state. For a user of a system service it holds only their grants.
 #[derive(Debug, Clone)]
-pub struct Home(PathBuf);
+pub struct Home {
+    path: PathBuf,
+    /// Where the sockets are, if several users share the daemon.
+    shared: Option<PathBuf>,
+}
 
 impl Home {
     /// The given directory, else `~/.gaterook`. AI apps start the bridge with almost no environment, so nothing
@@ -16,20 +26,39 @@ impl Home {
     pub fn locate(given: Option<&Path>) -> Result<Self, Failure> {
         let path = given.map(Path::to_owned).or_else(|| Some(std::env::home_dir()?.join(".gaterook")));
         path.and_then(|path| std::path::absolute(path).ok())
-            .map(Self)
+            .map(|path| Self { path, shared: None })
             .ok_or_else(|| FailureKind::Usage.because("cannot tell where the home is; pass --home"))
     }
 
+    pub fn with_sockets(self, directory: Option<&Path>) -> Result<Self, Failure> {
+        let shared =
+            directory.map(std::path::absolute).transpose().map_err(|cause| FailureKind::Usage.because(cause))?;
+        Ok(Self { shared, ..self })
+    }
+
     pub fn path(&self) -> &Path {
-        &self.0
+        &self.path
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.shared.is_some()
+    }
+
+    pub fn sockets(&self) -> &Path {
+        self.shared.as_ref().unwrap_or(&self.path)
+    }
+
+    /// Of a daemon that has neither a terminal nor a journal.
+    pub fn log(&self) -> PathBuf {
+        self.path.join("daemon.log")
     }
 
     pub fn store(&self) -> PathBuf {
-        self.0.join("gaterook.db")
+        self.path.join("gaterook.db")
     }
 
     pub fn audit_head(&self) -> PathBuf {
-        self.0.join("audit.head")
+        self.path.join("audit.head")
     }
 
     pub fn is_initialised(&self) -> bool {
@@ -37,35 +66,38 @@ impl Home {
     }
 
     pub fn lock(&self) -> PathBuf {
-        self.0.join("daemon.lock")
+        self.path.join("daemon.lock")
     }
 
     pub fn admin_socket(&self) -> PathBuf {
-        self.0.join("admin.sock")
+        self.sockets().join("admin.sock")
     }
 
     pub fn agent_socket(&self) -> PathBuf {
-        self.0.join("agent.sock")
+        self.sockets().join("agent.sock")
     }
 
     pub fn grant(&self, client: &Name) -> PathBuf {
-        self.0.join(format!("clients/{client}.grant"))
+        self.path.join(format!("clients/{client}.grant"))
     }
 
     /// The tool list that a client's bridge last saw.
     pub fn tool_list(&self, client: &Name) -> PathBuf {
-        self.0.join(format!("clients/{client}.tools.json"))
+        self.path.join(format!("clients/{client}.tools.json"))
     }
 
     /// Why a socket in this home did not answer, and what to do about it.
     pub fn unreachable(&self, cause: &io::Error) -> Failure {
-        let home = self.0.display();
+        let home = self.sockets().display();
         FailureKind::NotRunning.because(match cause.kind() {
-            io::ErrorKind::NotFound if !self.store().exists() => {
+            io::ErrorKind::PermissionDenied if self.is_shared() => {
+                format!("only the members of its group can use the Gaterook daemon at {home}; join it, and log in again")
+            }
+            io::ErrorKind::NotFound if !self.is_shared() && !self.store().exists() => {
                 format!("there is no Gaterook home at {home}; create it with `gaterook init`")
             }
             io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => {
-                format!("the Gaterook daemon is not running for {home}; start it with `gaterookd`")
+                format!("the Gaterook daemon is not running for {home}; start it with `gaterook service start`, or run `gaterookd`")
             }
             _ => format!("the Gaterook daemon for {home} does not answer: {cause}"),
         })
@@ -88,7 +120,9 @@ pub fn read_secret_file(path: &Path) -> Result<SecretString, Failure> {
     const MAX_BYTES: usize = 1024;
     let invalid = |cause: &dyn std::fmt::Display| FailureKind::Invalid.because(format!("{}: {cause}", path.display()));
     let mut text = String::with_capacity(MAX_BYTES + 1);
-    File::open(path).and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_string(&mut text)).map_err(|cause| {
+    // Not /dev/stdin, which a process cannot open once it has become another user.
+    let file = if path == "-" { io::stdin().as_fd().try_clone_to_owned().map(File::from) } else { File::open(path) };
+    file.and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_string(&mut text)).map_err(|cause| {
         match cause.kind() {
             io::ErrorKind::InvalidData => invalid(&"the file is not UTF-8; save it as that"),
             _ => invalid(&cause),

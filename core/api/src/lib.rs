@@ -14,7 +14,10 @@ mod views;
 
 pub use client::{Admin, Events, PASSPHRASE_HEADER};
 pub use failure::{Failure, FailureKind};
-pub use home::{Home, check_new_passphrase, keep_memory_private, read_secret_file, write_private};
+pub use home::{
+    Home, SYSTEM_HOME, SYSTEM_SETTINGS, SYSTEM_SOCKETS, check_new_passphrase, keep_memory_private, read_secret_file,
+    write_private,
+};
 pub use id::{CallId, TraceId};
 pub use views::*;
 

@@ -3,14 +3,14 @@
 use crate::audit::{Finding, Record, Verification};
 use crate::search::{Cursor, Filter, Insights, Page};
 use crate::{
-    Allowance, CallId, ChangesView, Checkup, Explanation, Pausable, RequestView, Routine, SetupView, StatusView,
-    TokenView,
+    Allowance, CallId, ChangesView, Checkup, Explanation, Pausable, Reach, RequestView, Routine, SetupView, Sighting,
+    StatusView, TokenView,
 };
 use gaterook_config::{Config, Name, Period, ToolRef};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub trait Route: Serialize + DeserializeOwned + Send + 'static {
     const PATH: &str;
@@ -74,6 +74,9 @@ routes! {
     Operator "/v1/connection/rotate-password" RotatePassword { pub connection: Name, pub new: Option<String> } -> ChangesView;
     Operator "/v1/secret/set" SetSecret { pub name: Name, pub value: String, pub must_exist: bool } -> ChangesView;
     Operator "/v1/secret/remove" RemoveSecret { pub name: Name } -> ChangesView;
+    /// A connection that has no login, or whose server cannot be asked, answers null.
+    Operator "/v1/doctor/logins" ExamineLogins {} -> BTreeMap<Name, Result<Option<Reach>, String>>;
+    Operator "/v1/doctor/secrets" FindSecrets { pub texts: Vec<String> } -> Vec<Sighting>;
     Open "/v1/pause" Pause { pub what: Pausable } -> ();
     Operator "/v1/resume" Resume { pub what: Pausable } -> ();
 

@@ -92,6 +92,8 @@ pub struct StatusView {
     pub mcp_url: String,
     pub locked: bool,
     pub protection: Protection,
+    /// It serves other users than its own.
+    pub is_shared: bool,
     /// Absent while locked.
     #[serde(flatten)]
     pub activity: Option<Activity>,
@@ -223,6 +225,24 @@ pub struct Checkup {
     /// Its name and version.
     pub server: String,
     pub warnings: Vec<String>,
+}
+
+/// What a login could do without Gaterook, and which database it reaches.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Reach {
+    pub is_superuser: bool,
+    pub can_write: bool,
+    /// Two connections that share one of these lead to one database, or to physical copies of it.
+    pub identities: BTreeSet<String>,
+}
+
+/// A stored secret, found in one of the texts that were asked about.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Sighting {
+    pub secret: Name,
+    /// Both count from 0.
+    pub text: usize,
+    pub line: usize,
 }
 
 /// A function or procedure on a server, with all its overloads.

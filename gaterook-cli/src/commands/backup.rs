@@ -15,6 +15,7 @@ pub enum Command {
 
 impl Command {
     pub fn run(self, context: &Context) -> Done {
+        context.must_own_the_store()?;
         let task = |task: &str, file: &Path| {
             let arguments = [task.as_ref(), "--".as_ref(), file.as_os_str()];
             gaterookd::task::<BackupView>(&context.home, &arguments, Some(&context.passphrase()?))

@@ -1,3 +1,5 @@
+use super::install::{Install, Place, uninstall};
+use crate::apps::{App, Launch};
 use crate::context::Context;
 use crate::terminal;
 use crate::{Done, bridge, failed};
@@ -17,6 +19,14 @@ pub enum Command {
         /// End its access after this long, as in 8h
         #[arg(long, value_name = "TIME")]
         ttl: Option<Period>,
+    },
+    /// Add a client, and put it in an AI app's settings. It shows the change, and keeps a backup
+    Install(Install),
+    /// Take it out of the app's settings, and revoke it
+    Uninstall {
+        app: App,
+        #[command(flatten)]
+        place: Place,
     },
     /// List the clients
     List,
@@ -43,6 +53,8 @@ impl Command {
                 ));
                 context.print(&settings, |settings| format!("{settings:#}"))
             }
+            Self::Install(install) => install.run(context),
+            Self::Uninstall { app, place } => uninstall(context, app, &place),
             Self::List => context.print(&context.call(&ShowSetup {})?.clients, |clients| {
                 table(["NAME", "ENDPOINT", "STATE", "ADDED"], clients.iter().map(row), "There are no clients.")
             }),
@@ -67,13 +79,12 @@ impl Command {
 /// Returns the entry for an AI app's settings.
 pub fn add(context: &Context, client: AddClient) -> Result<Value, Failure> {
     let (home, name) = (&context.home, &client.name);
-    let program = std::env::current_exe().map_err(failed("find this program"))?;
+    let launch = Launch::of(home, name)?;
     let grant = context.call(&client)?;
     write_private(&home.grant(name), grant.as_bytes()).map_err(failed("save the grant; revoke the client"))?;
     // So that the app has its tools even if the daemon is down when it first asks.
     bridge::remember_tools(home, name)?;
-    let arguments = ["bridge", "--home", &home.path().to_string_lossy(), "--client", name.as_str()];
-    Ok(json!({"mcpServers": {"gaterook": {"command": program.to_string_lossy(), "args": arguments}}}))
+    Ok(json!({"mcpServers": {"gaterook": launch.entry(false)}}))
 }
 
 fn row(client: &ClientView) -> [String; 4] {

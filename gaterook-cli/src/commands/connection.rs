@@ -4,7 +4,7 @@ use crate::terminal;
 use crate::{Done, failed};
 use gaterook_api::routes::{RotatePassword, ShowRoutine, ShowSetup, TestConnection};
 use gaterook_api::show::{self, state, table};
-use gaterook_api::{Change, Checkup, Failure, FailureKind, Pausable, SetupView, read_secret_file};
+use gaterook_api::{Change, ChangesView, Checkup, Failure, FailureKind, Pausable, SetupView, read_secret_file};
 use gaterook_config::{Address, Connection, Env, Name, Password, Path as Rule};
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
@@ -14,8 +14,6 @@ use std::path::{Path, PathBuf};
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Add a connection, and try it
-    #[command(after_help = "Examples:\n  gaterook connection add shop postgres://app@db.internal/shop --env prod\n  \
-                            gaterook connection add notes sqlite:notes.db")]
     Add {
         name: Name,
         /// postgres://USER@HOST/DATABASE, the same with mysql, sqlserver or oracle, or sqlite:FILE; - reads it from stdin. A missing password is asked for
@@ -63,7 +61,7 @@ pub enum Command {
     Remove { name: Name },
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Settings {
     /// dev, stage or prod. It picks the limits, and must be given unless the target is on this machine
     #[arg(long)]
@@ -97,7 +95,11 @@ pub struct Settings {
 impl Command {
     pub fn run(self, context: &Context) -> Done {
         match self {
-            Self::Add { name, url, settings } => add(context, name, &url, &settings),
+            Self::Add { name, url, settings } => {
+                context.print_changes(&add(context, &name, read_url(&url)?, &settings)?)?;
+                try_out(context, &name);
+                Ok(())
+            }
             Self::List => {
                 let setup = context.call(&ShowSetup {})?;
                 let all: Vec<_> = setup.config.connections.iter().map(|(name, c)| view(&setup, name, c)).collect();
@@ -142,12 +144,11 @@ impl Command {
     }
 }
 
-fn add(context: &Context, name: Name, url: &str, settings: &Settings) -> Done {
+pub fn add(context: &Context, name: &Name, url: Address, settings: &Settings) -> Result<ChangesView, Failure> {
     settings.reference()?;
-    let url = read_url(url)?;
     let env = env_for(settings.env, &url)?.unwrap_or(Env::Dev);
-    let changes = context.edit(Review::None, |config| {
-        must_be_new("connection", &config.connections, &name)?;
+    context.edit(Review::None, |config| {
+        must_be_new("connection", &config.connections, name)?;
         let mut connection = Connection::new(url, env);
         settings.apply_to(&mut connection)?;
         if connection.password.is_none() {
@@ -155,17 +156,13 @@ fn add(context: &Context, name: Name, url: &str, settings: &Settings) -> Done {
         }
         config.connections.insert(name.clone(), connection);
         Ok(())
-    })?;
-    context.print_changes(&changes)?;
-    try_out(context, &name);
-    Ok(())
+    })
 }
 
-pub fn try_out(context: &Context, name: &Name) {
-    match test(context, name) {
-        Ok(checkup) => terminal::remark(answers(name, &checkup.server)),
-        Err(failure) => terminal::remark(format_args!("warning: `{name}` is added, but {failure}")),
-    }
+/// Says whether it answers.
+pub fn try_out(context: &Context, name: &Name) -> bool {
+    let checkup = test(context, name).inspect(|checkup| terminal::remark(answers(name, &checkup.server)));
+    checkup.inspect_err(|failure| terminal::remark(format_args!("warning: `{name}` is added, but {failure}"))).is_ok()
 }
 
 fn rotate_password(context: &Context, name: Name, generate: bool, file: Option<PathBuf>) -> Done {
@@ -254,6 +251,10 @@ pub fn env_for(given: Option<Env>, url: &Address) -> Result<Option<Env>, Failure
 }
 
 impl Settings {
+    pub fn with(env: Env, password_file: Option<PathBuf>) -> Self {
+        Self { env: Some(env), password_file, ..Self::default() }
+    }
+
     /// Not left to clap, which would repeat a password that was given in its place.
     fn reference(&self) -> Result<Option<Password>, Failure> {
         match self.password.as_deref().map(str::parse).transpose()? {
@@ -282,7 +283,7 @@ impl Settings {
     }
 }
 
-fn read_url(text: &str) -> Result<Address, Failure> {
+pub fn read_url(text: &str) -> Result<Address, Failure> {
     let mut line = String::new();
     if text == "-" {
         std::io::stdin().lock().take(8192).read_line(&mut line).map_err(failed("read the URL"))?;

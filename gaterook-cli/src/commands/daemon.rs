@@ -1,10 +1,10 @@
-//! `init`, `status`, `unlock` and `tui`.
+//! `status`, `unlock` and `tui`.
 
 use crate::context::Context;
-use crate::{Done, failed, gaterookd, terminal};
+use crate::{Done, failed, terminal};
 use gaterook_api::routes::{self, Recover, Status};
 use gaterook_api::show::count;
-use gaterook_api::{Admin, Failure, FailureKind, NewKeyView, StatusView, read_secret_file};
+use gaterook_api::{Admin, Failure, FailureKind, Home, NewKeyView, StatusView, read_secret_file};
 use gaterook_tui::Captions;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::json;
@@ -21,38 +21,12 @@ pub struct Unlock {
     recovery_file: Option<PathBuf>,
 }
 
-#[derive(clap::Args)]
-pub struct Init {
-    /// Let the daemon unlock by itself with the system's keyring [default on macOS]
-    #[arg(long)]
-    keyring: bool,
-    /// Unlock only with the passphrase
-    #[arg(long, conflicts_with = "keyring")]
-    no_keyring: bool,
-}
-
-impl Init {
-    pub fn run(self, context: &Context) -> Done {
-        let home = context.home.path().display();
-        if context.home.is_initialised() {
-            return Err(FailureKind::Conflict.because(format!("{home} is already a Gaterook home")));
-        }
-        let keyring = self.keyring || cfg!(target_os = "macos") && !self.no_keyring;
-        let task = ["init".as_ref(), "--keyring".as_ref()];
-        let key = gaterookd::task(&context.home, &task[..1 + usize::from(keyring)], Some(&new_passphrase(context)?))?;
-        print_new_key(context, &format!("Created {home}."), &key)?;
-        terminal::remark("Next: start `gaterookd`, then run `gaterook unlock`.");
-        Ok(())
-    }
-}
-
-pub fn print_new_key(context: &Context, heading: &str, key: &NewKeyView) -> Done {
+pub fn print_new_key(context: &Context, home: &Home, heading: &str, key: &NewKeyView) -> Done {
     let NewKeyView { recovery_code, protection, warning } = key;
     terminal::warn(warning);
-    context.print(
-        &json!({"home": context.home.path(), "recovery_code": recovery_code, "protection": protection}),
-        |_| format!("{heading}\nProtection: {}.\nRecovery code: {recovery_code}", protection.describe()),
-    )?;
+    context.print(&json!({"home": home.path(), "recovery_code": recovery_code, "protection": protection}), |_| {
+        format!("{heading}\nProtection: {}.\nRecovery code: {recovery_code}", protection.describe())
+    })?;
     terminal::remark(
         "Keep the code where no agent can read it. It is shown once, and it alone can replace a lost passphrase.",
     );
@@ -72,7 +46,7 @@ pub fn status(context: &Context) -> Done {
 pub fn dashboard(context: &Context, captions: Option<Captions>) -> Done {
     if !std::io::stdin().is_terminal() || !std::io::stdout().is_terminal() || context.options.json {
         return Err(FailureKind::Usage.because("the dashboard needs a terminal; `gaterook approval watch` does not"));
-    } else if !context.home.is_initialised() {
+    } else if !context.home.is_initialised() && !context.home.is_shared() {
         context.call(&Status {})?;
     }
     let is_given = context.options.passphrase_file.is_some() || context.passphrase.get().is_some();
@@ -100,7 +74,7 @@ impl Unlock {
     }
 }
 
-fn new_passphrase(context: &Context) -> Result<SecretString, Failure> {
+pub fn new_passphrase(context: &Context) -> Result<SecretString, Failure> {
     if context.options.passphrase_file.is_some() {
         return context.passphrase();
     }
@@ -113,7 +87,7 @@ pub fn ask_new_passphrase(flag: &str) -> Result<SecretString, Failure> {
         .ok_or_else(|| FailureKind::Usage.because(format!("there is no terminal; pass {flag}")))
 }
 
-fn describe(status: &StatusView) -> String {
+pub fn describe(status: &StatusView) -> String {
     let StatusView { version, pid, home, mcp_url, .. } = status;
     let state = if status.locked { "locked" } else { "running" };
     let mut text =

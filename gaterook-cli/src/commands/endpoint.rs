@@ -59,7 +59,6 @@ pub struct Settings {
 #[derive(clap::Subcommand)]
 pub enum ModeCommand {
     /// Set the mode of one tool of one connection
-    #[command(after_help = "Example:\n  gaterook mode set debug shop.sql_query approval")]
     Set {
         endpoint: Name,
         #[arg(value_name = "CONNECTION.TOOL")]

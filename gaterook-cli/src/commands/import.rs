@@ -43,7 +43,7 @@ impl Import {
         let changes =
             context.edit(Review::First, |config| found.into_iter().try_for_each(|it| self.add(config, it)))?;
         context.print_changes(&changes)?;
-        names.iter().for_each(|name| try_out(context, name));
+        names.iter().for_each(|name| _ = try_out(context, name));
         Ok(())
     }
 

@@ -35,7 +35,11 @@ impl Command {
                     Some(file) => read_secret_file(&file)?,
                     None => ask_new_passphrase("--new-passphrase-file")?,
                 };
-                context.call(&ChangePassphrase { new: new.expose_secret().into() })?;
+                if context.call(&ChangePassphrase { new: new.expose_secret().into() })?.is_shared {
+                    crate::terminal::remark(
+                        "Before the service next starts, give it the new one: sudo gaterook service install --system",
+                    );
+                }
                 context.done("The passphrase is changed. Earlier backups still take the old one.")
             }
             Self::Keyring { state } => {
@@ -43,9 +47,10 @@ impl Command {
                 context.print(&status, |status| format!("Protection: {}.", status.protection.describe()))
             }
             Self::Rotate => {
+                context.must_own_the_store()?;
                 context.confirm("Replace the master key? The present recovery code will stop working.")?;
                 let key = gaterookd::task(&context.home, &["rotate-key".as_ref()], Some(&context.passphrase()?))?;
-                print_new_key(context, "The master key is replaced.", &key)
+                print_new_key(context, &context.home, "The master key is replaced.", &key)
             }
         }
     }

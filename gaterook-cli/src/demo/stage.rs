@@ -1,17 +1,16 @@
 //! The demo's home, shop and daemon. They go when this does.
 
-use crate::commands::client;
+use crate::commands::{client, init};
 use crate::context::{Context, Options, Review};
 use crate::{failed, gaterookd};
-use gaterook_api::routes::{AddClient, Status};
-use gaterook_api::{Failure, FailureKind};
+use gaterook_api::Failure;
+use gaterook_api::routes::AddClient;
 use gaterook_config::{Address, Config, Connection, Endpoint, Env, Name, Period};
 use rustix::process::{Pid, Signal, kill_process};
 use secrecy::SecretString;
 use serde_json::Value;
 use std::path::Path;
 use std::process::{Child, Stdio};
-use std::time::Duration;
 use tempfile::TempDir;
 
 pub struct Stage {
@@ -32,14 +31,14 @@ impl Stage {
         let directory = TempDir::with_prefix("gaterook-demo-").map_err(failed("make a temporary directory"))?;
         let context = context(&directory.path().join("home"))?;
         let (home, shop, passphrase) = (&context.home, directory.path().join("shop.db"), &context.passphrase()?);
-        gaterookd::task::<Value>(home, &["init".as_ref()], Some(passphrase))?;
+        init::create(home, passphrase, false)?;
         gaterookd::task::<()>(home, &["demo-shop".as_ref(), shop.as_ref()], None)?;
         let daemon = gaterookd::spawn(home, Some(passphrase), |daemon| {
             daemon.args(["--listen", "127.0.0.1:0"]).env("GATEROOK_LOG", "error").stdout(Stdio::null())
         })?;
         let mut stage = Self { context, app_settings: Value::Null, daemon, directory };
         stage.clear_on_interrupt()?;
-        stage.await_daemon()?;
+        gaterookd::await_answer(&stage.context, &mut stage.daemon)?;
 
         let (connection, endpoint): (Name, Name) = ("shop".parse()?, "on-call".parse()?);
         let mut offer = Endpoint::new(Env::Prod, [connection.clone()].into());
@@ -65,16 +64,6 @@ impl Stage {
                 std::process::exit(130);
             }
         });
-        Ok(())
-    }
-
-    fn await_daemon(&mut self) -> Result<(), Failure> {
-        while self.context.call(&Status {}).is_err() {
-            if let Some(status) = self.daemon.try_wait().map_err(failed("wait for gaterookd"))? {
-                return Err(FailureKind::Failed.because(format!("the daemon did not start ({status})")));
-            }
-            std::thread::sleep(Duration::from_millis(10));
-        }
         Ok(())
     }
 }

@@ -2,7 +2,7 @@
 
 use super::refusal;
 use crate::daemon::{Daemon, Unlocked};
-use crate::serve::own_user;
+use crate::serve::admits;
 use crate::vault::{Keys, SlotKind};
 use axum::extract::connect_info::Connected;
 use axum::extract::{ConnectInfo, Request, State};
@@ -18,13 +18,13 @@ use std::sync::Arc;
 use tokio::net::UnixListener;
 use tokio_util::sync::CancellationToken;
 
-/// The uid at the other end, if it is the daemon's own.
+/// The uid at the other end.
 #[derive(Clone)]
 pub struct Peer(Option<u32>);
 
 impl Connected<IncomingStream<'_, UnixListener>> for Peer {
     fn connect_info(stream: IncomingStream<'_, UnixListener>) -> Self {
-        Self(own_user(stream.io()))
+        Self(stream.io().peer_cred().ok().map(|peer| peer.uid()))
     }
 }
 
@@ -33,6 +33,7 @@ impl Connected<IncomingStream<'_, UnixListener>> for Peer {
 pub struct Caller {
     pub daemon: Arc<Daemon>,
     pub actor: Actor,
+    pub uid: u32,
     /// Cancelled when it hangs up.
     pub gone: CancellationToken,
     keys: Option<Arc<Keys>>,
@@ -72,11 +73,14 @@ async fn admit(
     access: Access,
     header: Option<HeaderValue>,
 ) -> Result<Caller, Failure> {
-    let uid = peer.0.ok_or_else(|| FailureKind::Refused.because("the daemon runs as another user"))?;
+    let uid = peer
+        .0
+        .filter(|uid| admits(&daemon.home, *uid))
+        .ok_or_else(|| FailureKind::Refused.because("the daemon runs as another user"))?;
     let gone = CancellationToken::new();
     let Some(header) = header else {
         return match access {
-            Access::Open => Ok(Caller { daemon, actor: Actor::Local { uid }, gone, keys: None }),
+            Access::Open => Ok(Caller { daemon, actor: Actor::Local { uid }, uid, gone, keys: None }),
             Access::Operator | Access::Recovery => Err(needs_passphrase()),
         };
     };
@@ -84,7 +88,7 @@ async fn admit(
     let secret = BASE64.decode(header.as_bytes()).ok().and_then(|bytes| String::from_utf8(bytes).ok());
     let keys = daemon.doorman.admit(kind, secret.unwrap_or_default().into()).await;
     daemon.record_wrong_guesses();
-    Ok(Caller { daemon, actor: Actor::Operator { uid }, gone, keys: Some(keys?) })
+    Ok(Caller { daemon, actor: Actor::Operator { uid }, uid, gone, keys: Some(keys?) })
 }
 
 fn needs_passphrase() -> Failure {

@@ -33,9 +33,14 @@ pub fn all(api: Api) -> Api {
         .on(async |caller: Caller, apply: Apply| caller.unlocked()?.setup.apply(apply).await)
         .on(test_connection)
         .on(show_routine)
+        .on(examine_logins)
+        .on(async |caller: Caller, FindSecrets { texts }| {
+            let (document, keys) = (caller.unlocked()?.setup.document(), caller.keys()?);
+            crate::blocking(move || document.sightings(&texts, &keys)).await
+        })
         .on(async |caller: Caller, Pause { what }| caller.unlocked()?.setup.pause(what).await)
         .on(async |caller: Caller, Resume { what }| caller.unlocked()?.setup.resume(what).await)
-        .on(async |caller: Caller, add: AddClient| caller.unlocked()?.setup.add_client(add).await)
+        .on(async |caller: Caller, add: AddClient| caller.unlocked()?.setup.add_client(add, caller.uid).await)
         .on(async |caller: Caller, RevokeClient { name }| caller.unlocked()?.setup.revoke_client(&name).await)
         .on(async |caller: Caller, IssueToken { name, ttl }| {
             caller.unlocked()?.setup.issue_token(&name, ttl, &caller.daemon.mcp_url).await
@@ -84,6 +89,14 @@ async fn consult<T>(
 async fn test_connection(caller: Caller, TestConnection { name }: TestConnection) -> Result<Checkup, Failure> {
     let (checkup, masker) = consult(&caller, &name, |connector| connector.test()).await?;
     Ok(Checkup { server: masker.text(&checkup.server).into(), ..checkup })
+}
+
+async fn examine_logins(caller: Caller, _: ExamineLogins) -> Result<<ExamineLogins as Route>::Response, Failure> {
+    let names: Vec<_> = caller.unlocked()?.setup.document().config.connections.keys().cloned().collect();
+    let answers =
+        futures_util::future::join_all(names.iter().map(|name| consult(&caller, name, |it| it.reach()))).await;
+    let answers = answers.into_iter().map(|answer| answer.map(|(reach, _)| reach).map_err(|failure| failure.message));
+    Ok(names.into_iter().zip(answers).collect())
 }
 
 async fn show_routine(caller: Caller, ShowRoutine { connection, name }: ShowRoutine) -> Result<Routine, Failure> {

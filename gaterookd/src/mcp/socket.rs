@@ -2,7 +2,7 @@
 
 use super::{Handler, Session};
 use crate::daemon::Daemon;
-use crate::serve::own_user;
+use crate::serve::admits;
 use crate::setup::Credential;
 use axum::serve::Listener;
 use gaterook_api::agent::{Hello, Wants, Welcome};
@@ -27,17 +27,18 @@ pub async fn serve(mut listener: UnixListener, daemon: Arc<Daemon>) {
     loop {
         // axum's accept waits out a shortage of descriptors.
         let (stream, _) = Listener::accept(&mut listener).await;
-        if own_user(&stream).is_some() {
-            tokio::spawn(converse(stream, daemon.clone()));
+        if let Some(uid) = stream.peer_cred().ok().map(|peer| peer.uid()).filter(|uid| admits(&daemon.home, *uid)) {
+            tokio::spawn(converse(stream, uid, daemon.clone()));
         }
     }
 }
 
-async fn converse(stream: UnixStream, daemon: Arc<Daemon>) -> io::Result<()> {
+async fn converse(stream: UnixStream, uid: u32, daemon: Arc<Daemon>) -> io::Result<()> {
     let (read, mut write) = stream.into_split();
     let (mut read, mut hello) = (BufReader::new(read), Vec::new());
     tokio::time::timeout(HELLO_WAIT, (&mut read).take(HELLO_BYTES).read_until(b'\n', &mut hello)).await??;
-    let (welcome, session) = greet(&daemon, &hello).await.unwrap_or_else(|failure| (Welcome::Refused(failure), None));
+    let (welcome, session) =
+        greet(&daemon, uid, &hello).await.unwrap_or_else(|failure| (Welcome::Refused(failure), None));
     write.write_all(format!("{}\n", serde_json::to_string(&welcome)?).as_bytes()).await?;
     let Some(session) = session else { return Ok(()) };
 
@@ -55,12 +56,14 @@ async fn converse(stream: UnixStream, daemon: Arc<Daemon>) -> io::Result<()> {
     Ok(())
 }
 
-async fn greet(daemon: &Daemon, hello: &[u8]) -> Result<(Welcome, Option<Session>), Failure> {
+async fn greet(daemon: &Daemon, uid: u32, hello: &[u8]) -> Result<(Welcome, Option<Session>), Failure> {
     let hello: Hello =
         serde_json::from_slice(hello).map_err(|_| FailureKind::Invalid.because("the hello is malformed"))?;
     let unlocked = daemon.unlocked()?;
-    let (client, view) = unlocked.setup.identify(Credential::Grant(&hello.grant)).ok_or_else(|| {
-        FailureKind::Refused.because("this client's access was revoked or has expired; ask the operator for new access")
+    let (client, view) = unlocked.setup.identify(Credential::Grant(&hello.grant, uid)).ok_or_else(|| {
+        FailureKind::Refused.because(
+            "this client's access was revoked, has expired or is another user's; ask the operator for new access",
+        )
     })?;
     Ok(match hello.wants {
         Wants::Token => {

@@ -16,6 +16,8 @@ const MAX_TOKENS: usize = 64;
 pub struct StoredClient {
     pub view: ClientView,
     grant: String,
+    /// The only user who may present the grant. Absent, it is the daemon's own.
+    pub(super) uid: Option<u32>,
     pub(super) tokens: Vec<Token>,
 }
 
@@ -28,7 +30,8 @@ pub struct Token {
 /// What an agent presents.
 #[derive(Clone, Copy)]
 pub enum Credential<'a> {
-    Grant(&'a str),
+    /// With the uid that presents it.
+    Grant(&'a str, u32),
     Token(&'a str),
 }
 
@@ -41,7 +44,7 @@ impl StoredClient {
 
 impl Setup {
     /// Returns the grant.
-    pub async fn add_client(&self, AddClient { name, endpoint, ttl }: AddClient) -> Result<String, Failure> {
+    pub async fn add_client(&self, AddClient { name, endpoint, ttl }: AddClient, uid: u32) -> Result<String, Failure> {
         if name.as_str() == PLAYGROUND {
             return Err(
                 FailureKind::Invalid.because("that name stands for `gaterook call` in the audit; choose another")
@@ -60,7 +63,7 @@ impl Setup {
             let last = document.clients.iter().rfind(|(_, client)| client.view.name == name).map(|(id, _)| *id);
             document.clients.retain(|id, client| client.view.name != name || Some(*id) == last);
             let view = ClientView { name, endpoint, created_at: now, expires_at, revoked_at: None };
-            let client = StoredClient { view, grant: sha256(grant.as_bytes()), tokens: Vec::new() };
+            let client = StoredClient { view, grant: sha256(grant.as_bytes()), uid: Some(uid), tokens: Vec::new() };
             document.clients.insert(ClientId(document.generation), client);
             Ok(grant)
         };
@@ -92,10 +95,12 @@ impl Setup {
 
     /// The valid client that holds this credential.
     pub fn identify(&self, credential: Credential<'_>) -> Option<(ClientId, ClientView)> {
-        let (Credential::Grant(text) | Credential::Token(text)) = credential;
+        let (Credential::Grant(text, _) | Credential::Token(text)) = credential;
         let (hash, document) = (sha256(text.as_bytes()), self.document.read());
         let holds = |client: &StoredClient| match credential {
-            Credential::Grant(_) => client.grant == hash,
+            Credential::Grant(_, uid) => {
+                client.grant == hash && client.uid.unwrap_or_else(crate::serve::own_uid) == uid
+            }
             Credential::Token(_) => client.tokens.iter().any(|t| t.hash == hash && Timestamp::now() < t.expires_at),
         };
         let (id, client) = document.clients.iter().find(|(_, client)| holds(client) && client.view.is_valid())?;

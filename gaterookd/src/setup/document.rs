@@ -162,7 +162,9 @@ impl Document {
             add("secrets", name, json!({"version": secret.version, "rotating": secret.is_rotating().then_some(true)}));
         }
         for client in self.clients.values() {
-            add("clients", &client.view.name, json!(client.view));
+            let mut view = json!(client.view);
+            view["uid"] = json!(client.uid);
+            add("clients", &client.view.name, view);
             if let Some(token) = client.tokens.last() {
                 add("tokens", &client.view.name, json!({"id": token.hash[..8], "expires_at": token.expires_at}));
             }

@@ -2,11 +2,12 @@
 
 use super::secret::Opened;
 use super::{Commitment, Document, Setup};
+use crate::vault::Keys;
 use data_encoding::BASE64URL_NOPAD;
 use gaterook_api::routes::SetSecret;
-use gaterook_api::{ChangesView, Failure, FailureKind, SecretView, show};
+use gaterook_api::{ChangesView, Failure, FailureKind, SecretView, Sighting, show};
 use gaterook_config::{Connection, Name, Password};
-use gaterook_core::{Connector, Fault, is_weak_secret, random};
+use gaterook_core::{Connector, Fault, Masker, is_weak_secret, random};
 use secrecy::{ExposeSecret, SecretString};
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -25,6 +26,28 @@ impl Document {
             used_by: self.users_of(name),
         };
         self.secrets.iter().map(view).collect()
+    }
+
+    /// Where each secret first stands in each text, in any form that masking knows.
+    pub fn sightings(&self, texts: &[String], keys: &Keys) -> Result<Vec<Sighting>, Failure> {
+        let mut sightings = Vec::new();
+        for (name, secret) in &self.secrets {
+            let value = secret.open(name, keys)?.value;
+            let masker = Masker::new(std::slice::from_ref(&value), &Default::default(), keys.for_tags())?;
+            let (value, count) = (value.expose_secret(), |text: &str| text.matches(value.expose_secret()).count());
+            for (text, whole) in texts.iter().enumerate() {
+                let line = match is_weak_secret(value) {
+                    true => {
+                        whole.lines().position(|line| line.contains(value) && count(&masker.text(line)) < count(line))
+                    }
+                    false => {
+                        whole.lines().zip(masker.secrets_only(whole).lines()).position(|(one, other)| one != other)
+                    }
+                };
+                sightings.extend(line.map(|line| Sighting { secret: name.clone(), text, line }));
+            }
+        }
+        Ok(sightings)
     }
 
     fn users_of(&self, name: &Name) -> Vec<String> {

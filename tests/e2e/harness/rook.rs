@@ -85,7 +85,7 @@ impl Rook {
     /// Writes a file beside the home, and returns its path.
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> String {
         let path = self.directory.path().join(name);
-        fs::write(&path, contents).unwrap();
+        fs::create_dir_all(path.with_file_name("")).and_then(|()| fs::write(&path, contents)).unwrap();
         path.display().to_string()
     }
 
@@ -152,11 +152,11 @@ impl Rook {
         fs::read_to_string(self.directory.path().join("log")).unwrap()
     }
 
-    /// With no passphrase and no environment.
+    /// With no passphrase, and for a user whose own directory is the test's.
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(gaterook());
         command.args(arguments).arg("--home").arg(self.home()).current_dir(self.directory.path()).env_clear();
-        command.env("DBUS_SESSION_BUS_ADDRESS", "unix:path=/none");
+        command.env("DBUS_SESSION_BUS_ADDRESS", "unix:path=/none").env("HOME", self.directory.path());
         command
     }
 
@@ -274,6 +274,8 @@ impl Drop for Rook {
     fn drop(&mut self) {
         if self.daemon.is_some() {
             self.crash();
+        } else if self.home().join("daemon.log").exists() {
+            self.without_passphrase(&["service", "stop"]);
         }
         if std::thread::panicking() {
             eprintln!("the daemon's log:\n{}", self.log());

@@ -33,6 +33,9 @@ impl Terminal {
         let mut adopter = Command::new("python3");
         // No test may notify a real desktop.
         adopter.env("DBUS_SESSION_BUS_ADDRESS", "unix:path=/none").env_remove("NO_COLOR");
+        for moved in ["XDG_CONFIG_HOME", "CLAUDE_CONFIG_DIR", "CODEX_HOME"] {
+            adopter.env_remove(moved);
+        }
         adopter.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
         adopter.args(["-c", ADOPT, ptsname(&master, Vec::new()).unwrap().to_str().unwrap()]);
         command.get_current_dir().map(|directory| adopter.current_dir(directory));

@@ -1,6 +1,6 @@
 //! The settings that every kind of server has, checked.
 
-use gaterook_config::{Connection, Env, Invalid, Password, Product, Server, suggest};
+use gaterook_config::{Connection, Invalid, Password, Product, Server, suggest};
 use gaterook_core::{Fault, Secrets};
 use gaterook_net::{Identity, Stream, Target, Tls, TlsMode};
 use secrecy::{ExposeSecret, SecretString};
@@ -27,13 +27,7 @@ pub struct Login {
 impl Login {
     pub fn new(server: &Server, connection: &Connection, secrets: Arc<dyn Secrets>) -> Result<Self, Invalid> {
         let option = |key| server.options.get(key).map(String::as_str);
-        let mode = match option("sslmode") {
-            Some(mode) => mode.parse().map_err(|e: Invalid| e.at("sslmode"))?,
-            None if connection.ca.is_some() || (connection.env == Env::Prod && !server.is_local()) => {
-                TlsMode::VerifyFull
-            }
-            None => TlsMode::Prefer,
-        };
+        let mode = connection.tls_mode().parse().map_err(|e: Invalid| e.at("sslmode"))?;
         let connect_timeout = match option("connect_timeout").map_or(Ok(5), str::parse) {
             Ok(seconds @ 1..=300) => Duration::from_secs(seconds),
             _ => return Err(Invalid::new("connect_timeout must be from 1 to 300 seconds")),

@@ -17,7 +17,7 @@ pub use pool::{Lease, Pool};
 
 use crate::statement::{Dialect, Name, Statement};
 use async_trait::async_trait;
-use gaterook_api::Checkup;
+use gaterook_api::{Checkup, Reach};
 use gaterook_config::{Address, Connection, Invalid, Product};
 use gaterook_core::{Budget, Fate, Fault, Secrets, Step, Table};
 use serde_json::{Value, json};
@@ -56,6 +56,10 @@ pub trait Session: Send {
     async fn close(self: Box<Self>) {}
 
     async fn checkup(&mut self) -> Result<Checkup, Fault>;
+
+    async fn reach(&mut self) -> Result<Option<Reach>, Fault> {
+        Ok(None)
+    }
 
     async fn set_password(&mut self, _old: &str, _new: &str) -> Result<(), Fault> {
         Err(Fault::Invalid("only a PostgreSQL, MySQL or MariaDB password can be changed from here".into()))

@@ -10,7 +10,7 @@ use super::dictionary::{self, Dictionary, Rows};
 use super::{DRAIN_BYTES, Engine, Fetched, LOCK_WAIT, Login, Question, Session, Written, unexpected};
 use crate::statement::{Dialect, Rollback, Statement};
 use async_trait::async_trait;
-use gaterook_api::{Checkup, Class};
+use gaterook_api::{Checkup, Class, Reach};
 use gaterook_config::Invalid;
 use gaterook_core::{Budget, Fault, Step, Table};
 use link::{Link, Part};
@@ -212,6 +212,23 @@ impl Session for Thread {
             .split_once("-MariaDB")
             .map_or(format!("MySQL {}", self.version), |(number, _)| format!("MariaDB {number}"));
         Ok(Checkup { server, warnings: warnings.into_iter().flatten().map(String::from).collect() })
+    }
+
+    async fn reach(&mut self) -> Result<Option<Reach>, Fault> {
+        const ALL: &str = "ALL PRIVILEGES";
+        let grants: Vec<_> = self.link.rows("SHOW GRANTS").await?.into_iter().flatten().flatten().collect();
+        let grants = grants.iter().filter_map(|grant| grant.strip_prefix("GRANT ")?.split_once(" ON "));
+        let has = |rights: &[&str], on: &str| {
+            let mut held =
+                grants.clone().filter(|(_, object)| object.starts_with(on)).flat_map(|(held, _)| held.split(','));
+            held.any(|held| rights.contains(&held.split('(').next().unwrap_or(held).trim()))
+        };
+        let place = self.link.rows("SELECT @@datadir, @@server_id, DATABASE()").await?.concat();
+        Ok(Some(Reach {
+            is_superuser: has(&[ALL, "SUPER", "FILE", "CREATE USER"], "*.*"),
+            can_write: has(&[ALL, "INSERT", "UPDATE", "DELETE", "DROP", "ALTER", "CREATE"], ""),
+            identities: [format!("mysql {} {place:?}", self.server)].into(),
+        }))
     }
 
     async fn set_password(&mut self, old: &str, new: &str) -> Result<(), Fault> {

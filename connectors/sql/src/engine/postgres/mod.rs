@@ -9,7 +9,7 @@ mod startup;
 use super::{DRAIN_BYTES, Engine, Fetched, LOCK_WAIT, Login, Question, Session, Written, unexpected};
 use crate::statement::{Dialect, Rollback, Statement};
 use async_trait::async_trait;
-use gaterook_api::Checkup;
+use gaterook_api::{Checkup, Reach};
 use gaterook_config::Invalid;
 use gaterook_core::{Budget, Cell, Fate, Fault, Step, Table};
 use link::{Link, Row};
@@ -131,6 +131,16 @@ impl Session for Backend {
         let is_superuser = self.one_value("SHOW is_superuser").await? == "on";
         let warning = "the login is a superuser, so an approved statement can reach the server's files and programs";
         Ok(Checkup { server, warnings: Vec::from_iter(is_superuser.then(|| warning.into())) })
+    }
+
+    async fn reach(&mut self) -> Result<Option<Reach>, Fault> {
+        let facts = self.link.query(include_str!("reach.sql")).await?.concat();
+        let [superuser, writes, database, started] = <[_; 4]>::try_from(facts).map_err(|_| unexpected("no rights"))?;
+        // Some hosts keep this from ordinary logins.
+        let cluster = self.one_value("SELECT system_identifier FROM pg_catalog.pg_control_system()").await.ok();
+        let identities =
+            cluster.iter().chain([&started]).map(|server| format!("postgres {server} {database}")).collect();
+        Ok(Some(Reach { is_superuser: superuser == "t", can_write: writes == "t", identities }))
     }
 
     async fn set_password(&mut self, _: &str, new: &str) -> Result<(), Fault> {

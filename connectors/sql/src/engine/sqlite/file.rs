@@ -20,7 +20,7 @@ pub struct File {
 }
 
 /// A file, whatever links lead to it.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Identity(u64, u64);
 
 impl Identity {
@@ -71,7 +71,8 @@ impl File {
 
     /// Never creates a file, and takes no `file:` URI.
     fn open(&self, access: OpenFlags) -> rusqlite::Result<Connection> {
-        let connection = Connection::open_with_flags(&self.path, access | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+        let mut connection = Connection::open_with_flags(&self.path, access | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+        super::math::add_to(&mut connection)?;
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_DEFENSIVE, true)?;
         // Otherwise a misspelt "column" is silently a string. SQLite's own shell refuses it too.
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DML, false)?;

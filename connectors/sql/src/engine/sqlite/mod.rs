@@ -1,6 +1,7 @@
 //! SQLite. Reads share read-only handles; each change opens its own.
 
 mod file;
+mod math;
 
 use super::blocking::Blocking;
 use super::{Engine, Fetched, Question, Session, Text, Written, row_too_large, unexpected, withheld};
@@ -8,7 +9,7 @@ use crate::statement::{Dialect, Rollback, Statement};
 use async_trait::async_trait;
 use compact_str::{ToCompactString, format_compact};
 use file::{File, Identity};
-use gaterook_api::{Checkup, Class};
+use gaterook_api::{Checkup, Class, Reach};
 use gaterook_config::Invalid;
 use gaterook_core::{Budget, Cell, Fault, Step, Table};
 use rusqlite::types::ValueRef;
@@ -81,6 +82,11 @@ impl Session for Handle {
         let query = "SELECT 'SQLite ' || sqlite_version(), count(*) FROM sqlite_schema";
         let server = self.with(None, |connection| connection.query_row(query, [], |row| row.get(0))).await?;
         Ok(Checkup { server, warnings: Vec::new() })
+    }
+
+    /// A file has no login whose rights could be cut.
+    async fn reach(&mut self) -> Result<Option<Reach>, Fault> {
+        Ok(Some(Reach { identities: [format!("sqlite {:?}", self.file.identity()?)].into(), ..Reach::default() }))
     }
 
     /// A file brings no functions of its own, and SQLite can say of any statement whether it writes.

@@ -10,7 +10,7 @@ use super::{DRAIN_BYTES, Engine, LOCK_WAIT, Login, Question, Session, row_too_la
 use crate::statement::{Dialect, Rollback, Statement};
 use async_trait::async_trait;
 use futures_util::TryStreamExt;
-use gaterook_api::{Checkup, Class};
+use gaterook_api::{Checkup, Class, Reach};
 use gaterook_config::Invalid;
 use gaterook_core::{Budget, Cell, Fault, Step, Table};
 use gaterook_net::{Stream, Target, TlsMode};
@@ -166,6 +166,16 @@ impl Session for Spid {
             server: format!("SQL Server {}", fact(0)),
             warnings: Vec::from_iter((fact(1) == "1").then(|| warning.into())),
         })
+    }
+
+    async fn reach(&mut self) -> Result<Option<Reach>, Fault> {
+        let query = "SELECT IS_SRVROLEMEMBER('sysadmin'), CONCAT(@@SERVERNAME, ' ', DB_NAME()), \
+            (SELECT COUNT(*) FROM sys.tables CROSS JOIN (VALUES ('INSERT'), ('UPDATE'), ('DELETE')) AS verbs (verb) \
+             WHERE HAS_PERMS_BY_NAME(QUOTENAME(SCHEMA_NAME(schema_id)) + '.' + QUOTENAME(name), 'OBJECT', verb) = 1)";
+        let facts = self.rows(query.into()).await?.concat();
+        let fact = |i: usize| facts.get(i).and_then(Option::as_deref).unwrap_or_default();
+        let identities = [format!("sqlserver {}", fact(1))].into();
+        Ok(Some(Reach { is_superuser: fact(0) == "1", can_write: fact(2) != "0", identities }))
     }
 
     async fn ask(&mut self, question: &Question<'_>) -> Result<Vec<Value>, Fault> {

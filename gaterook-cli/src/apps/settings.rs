@@ -1,0 +1,196 @@
+//! An app's settings file. An edit leaves every other entry, comment and line as it was.
+
+use super::{App, Launch};
+use crate::failed;
+use gaterook_api::{Failure, FailureKind};
+use jsonc_parser::ParseOptions;
+use jsonc_parser::cst::{CstInputValue, CstObject, CstRootNode};
+use serde_json::Value;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::fs::{MetadataExt, fchown};
+use std::path::{Path, PathBuf};
+use tempfile::NamedTempFile;
+use toml_edit::{Array, DocumentMut, Item, Table, value};
+
+const MAX_BYTES: u64 = 64 << 20;
+const BOM: &str = "\u{feff}";
+/// JSON, with the comments and trailing commas that editors allow.
+const JSONC: ParseOptions = ParseOptions {
+    allow_comments: true,
+    allow_trailing_commas: true,
+    allow_loose_object_property_names: false,
+    allow_missing_commas: false,
+    allow_single_quoted_strings: false,
+    allow_hexadecimal_numbers: false,
+    allow_unary_plus_numbers: false,
+    allow_bare_decimal_point_numbers: false,
+    allow_non_finite_numbers: false,
+    allow_extended_string_escapes: false,
+};
+
+pub struct Settings {
+    app: App,
+    pub path: PathBuf,
+    /// Empty if there is no file.
+    pub text: String,
+}
+
+impl Settings {
+    pub fn read(app: App, path: &Path) -> Result<Self, Failure> {
+        let mut settings = Self { app, path: path.into(), text: String::new() };
+        match File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_string(&mut settings.text)) {
+            Ok(length) if length as u64 > MAX_BYTES => Err(settings.refuse("it is over 64 MiB")),
+            Err(cause) if cause.kind() != ErrorKind::NotFound => Err(settings.refuse(cause)),
+            _ => Ok(settings),
+        }
+    }
+
+    pub fn empty(app: App) -> Self {
+        Self { app, path: PathBuf::new(), text: String::new() }
+    }
+
+    /// Those of the file itself, and then those of each project that it lists.
+    pub fn servers(&self) -> Result<Vec<(String, Value)>, Failure> {
+        let whole = self.whole()?;
+        let places = [&whole].into_iter().chain(whole["projects"].as_object().into_iter().flat_map(|all| all.values()));
+        Ok(places.filter_map(|place| place[self.app.table()].as_object().cloned()).flatten().collect())
+    }
+
+    pub fn server(&self, name: &str) -> Result<Option<Value>, Failure> {
+        Ok(self.whole()?[self.app.table()].get(name).cloned())
+    }
+
+    /// The text with this server set or, for None, taken out. Keys that the person added to its entry stay.
+    pub fn with(&self, name: &str, launch: Option<&Launch>) -> Result<String, Failure> {
+        let (body, present) = (self.text.trim_start_matches(BOM), self.server(name)?);
+        let mut wanted = launch.map(|launch| launch.entry(self.app.names_the_transport()));
+        wanted
+            .iter_mut()
+            .for_each(|keys| keys.retain(|key, value| present.as_ref().is_none_or(|it| it[key] != *value)));
+        if wanted.as_ref().map_or(present.is_none(), |keys| keys.is_empty()) {
+            return Ok(self.text.clone());
+        }
+        let edited = if self.app == App::Codex {
+            self.edit_toml(body, name, wanted)?
+        } else {
+            self.edit_json(body, name, wanted)?
+        };
+        Ok(format!("{}{edited}", &self.text[..self.text.len() - body.len()]))
+    }
+
+    fn edit_json(
+        &self,
+        body: &str,
+        name: &str,
+        keys: Option<serde_json::Map<String, Value>>,
+    ) -> Result<String, Failure> {
+        let root = CstRootNode::parse(body, &JSONC).map_err(|cause| self.refuse(cause))?;
+        let top = root.object_value_or_create().ok_or_else(|| self.refuse("it is not a JSON object"))?;
+        let within = |outer: &CstObject, key: &str| {
+            if outer.properties().iter().filter(|it| it.decoded_name().as_deref() == Some(key)).count() > 1 {
+                return Err(self.refuse(format_args!("it has `{key}` twice")));
+            }
+            outer.object_value_or_create(key).ok_or_else(|| self.refuse(format_args!("its `{key}` is not an object")))
+        };
+        let servers = within(&top, self.app.table())?;
+        let entry = within(&servers, name)?;
+        for (key, value) in keys.iter().flatten() {
+            let text = |value: &Value| CstInputValue::String(value.as_str().unwrap_or_default().into());
+            let value = value
+                .as_array()
+                .map_or_else(|| text(value), |all| CstInputValue::Array(all.iter().map(text).collect()));
+            match entry.get(key) {
+                Some(property) => property.set_value(value),
+                None => _ = entry.append(key, value),
+            }
+        }
+        if let Some(property) = servers.get(name).filter(|_| keys.is_none()) {
+            property.remove();
+        }
+        Ok(root.to_string())
+    }
+
+    fn edit_toml(
+        &self,
+        body: &str,
+        name: &str,
+        keys: Option<serde_json::Map<String, Value>>,
+    ) -> Result<String, Failure> {
+        let mut document: DocumentMut = body.parse().map_err(|cause| self.refuse_toml(&cause))?;
+        let mut unwritten = Table::new();
+        unwritten.set_implicit(true);
+        let servers = document.entry(self.app.table()).or_insert(Item::Table(unwritten));
+        let new = if servers.is_inline_table() { value(toml_edit::InlineTable::new()) } else { toml_edit::table() };
+        let servers = servers.as_table_like_mut().ok_or_else(|| self.refuse("its `mcp_servers` is not a table"))?;
+        for (key, wanted) in keys.iter().flatten() {
+            let list = wanted.as_array().map(|all| value(Array::from_iter(all.iter().filter_map(Value::as_str))));
+            let entry = servers.entry(name).or_insert(new.clone()).as_table_like_mut();
+            let entry = entry.ok_or_else(|| self.refuse(format_args!("its `{name}` is not a table")))?;
+            *entry.entry(key).or_insert(Item::None) =
+                list.unwrap_or_else(|| value(wanted.as_str().unwrap_or_default()));
+        }
+        // The comments above a table go with it, and they may be about something else.
+        let removed = keys.is_none().then(|| servers.remove(name)).flatten();
+        let above =
+            removed.as_ref().and_then(|it| it.as_table()?.decor().prefix()?.as_str()).filter(|it| it.contains('#'));
+        let text = document.to_string() + above.unwrap_or_default();
+        // The library writes only LF.
+        Ok(if body.contains("\r\n") { text.replace("\r\n", "\n").replace('\n', "\r\n") } else { text })
+    }
+
+    fn whole(&self) -> Result<Value, Failure> {
+        let body = self.text.trim_start_matches(BOM);
+        if self.app == App::Codex {
+            let document: DocumentMut = body.parse().map_err(|cause| self.refuse_toml(&cause))?;
+            return toml_edit::de::from_document(document).map_err(|cause| self.refuse(cause.message()));
+        }
+        Ok(CstRootNode::parse(body, &JSONC).map_err(|cause| self.refuse(cause))?.to_serde_value().unwrap_or_default())
+    }
+
+    /// Replaces the file in one step. Returns where its earlier text is kept.
+    pub fn write(&self, text: &str) -> Result<Option<PathBuf>, Failure> {
+        let write = || {
+            // A link into someone's dotfiles stays a link.
+            let path = match self.path.canonicalize() {
+                Err(_) if !self.path.is_symlink() => std::path::absolute(&self.path)?,
+                real => real?,
+            };
+            let (earlier, directory) = (path.metadata().ok(), path.with_file_name(""));
+            fs::create_dir_all(&directory)?;
+            let filled = |file: NamedTempFile, text: &str| {
+                file.as_file().write_all(text.as_bytes()).and_then(|()| file.as_file().sync_all()).map(|()| file)
+            };
+            let new = filled(NamedTempFile::new_in(&directory)?, text)?;
+            let mut backup = None;
+            if let Some(earlier) = earlier {
+                if earlier.permissions().readonly() {
+                    return Err(io::Error::other("it is read-only"));
+                }
+                let _ = fchown(&new, Some(earlier.uid()), Some(earlier.gid()));
+                new.as_file().set_permissions(earlier.permissions())?;
+                // Private, as it may hold other servers' tokens.
+                let name = format!(
+                    "{}.{}-",
+                    path.file_name().unwrap_or_default().display(),
+                    jiff::Timestamp::now().strftime("%F")
+                );
+                let file = tempfile::Builder::new().prefix(&name).suffix(".bak").tempfile_in(&directory)?;
+                backup = Some(filled(file, &self.text)?.keep()?.1);
+            }
+            new.persist(&path)?;
+            Ok(backup)
+        };
+        write().map_err(failed(format_args!("write {}", self.path.display())))
+    }
+
+    /// The library's own message quotes the line, which may hold a token.
+    fn refuse_toml(&self, error: &toml_edit::TomlError) -> Failure {
+        let before = self.text.trim_start_matches(BOM).get(..error.span().map_or(0, |span| span.start));
+        self.refuse(format_args!("line {}: {}", before.unwrap_or_default().split('\n').count(), error.message()))
+    }
+
+    pub fn refuse(&self, why: impl std::fmt::Display) -> Failure {
+        FailureKind::Invalid.because(format!("{} is left alone: {why}", self.path.display()))
+    }
+}
