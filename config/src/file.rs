@@ -67,13 +67,21 @@ fn read(path: &Path) -> Result<String, Invalid> {
 
 /// Up to 1 MiB of UTF-8.
 pub fn read_text(file: std::io::Result<std::fs::File>) -> Result<String, Invalid> {
-    let mut text = String::new();
-    file.and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text))
+    let mut bytes = Vec::new();
+    file.and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
         .map_err(|cause| Invalid(format!("cannot read the file: {cause}")))?;
-    if text.len() as u64 > MAX_FILE_BYTES {
+    if bytes.len() as u64 > MAX_FILE_BYTES {
         return Err(Invalid::new("the file is larger than 1 MiB"));
     }
-    Ok(text)
+    String::from_utf8(bytes).map_err(|error| {
+        let line = error.as_bytes()[..error.utf8_error().valid_up_to()].split(|byte| *byte == b'\n').count();
+        Invalid(format!("line {line} is not valid UTF-8; save the file as that"))
+    })
+}
+
+/// A secret without the byte order mark and final line break that an editor or `echo` adds.
+pub fn bare(text: &str) -> &str {
+    text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n'])
 }
 
 /// Adds a suggestion to serde's message, and takes out any value that it repeats.

@@ -14,7 +14,7 @@ mod services;
 mod spellings;
 
 pub use address::{Address, Product, Server};
-pub use file::read_text;
+pub use file::{bare, read_text};
 pub use limits::{Limits, Overrides, SchemaChanges};
 pub use model::{AuditSettings, Config, Connection, Endpoint, Env, Mode};
 pub use name::{Name, ToolRef, suggest};

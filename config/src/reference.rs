@@ -27,7 +27,7 @@ impl Store {
     fn example(self) -> &'static str {
         match self {
             Self::Env => "env:SHOP_PASSWORD",
-            Self::File => "file:/run/secrets/shop",
+            Self::File => "file:/whole/path",
             Self::Vault => "vault://secret/shop?version=2#password",
             Self::Aws => "aws-sm://prod/shop?region=eu-west-1&version=AWSPREVIOUS#password",
             Self::Google => "gcp-sm://PROJECT/SECRET?version=2#password",

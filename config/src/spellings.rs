@@ -8,10 +8,16 @@ use std::collections::BTreeMap;
 /// They tune some other driver, and say nothing of where a connection leads or how safely.
 const IDLE_OPTIONS: &str = "allowpublickeyretrieval autoreconnect cacheprepstmts characterencoding charset \
     client_encoding connection_limit connecttimeout driver keepalives logintimeout parsetime pgbouncer pool_timeout \
-    preparethreshold rewritebatchedinserts rewritebatchedstatements servertimezone sockettimeout tcpkeepalive \
+    preparethreshold rewritebatchedinserts rewritebatchedstatements servertimezone serverversion sockettimeout tcpkeepalive \
     useserverprepstmts useunicode zerodatetimebehavior";
 
 pub(crate) fn as_url(text: &str) -> Result<String, Invalid> {
+    let has_plus = |option: &str| option.starts_with("password=") && option.contains('+');
+    if text.starts_with("jdbc:") && text.split(['?', '&']).any(has_plus) {
+        return Err(Invalid::new(
+            "JDBC drivers differ on a + in the URL's password; write %2B for a plus, or %20 for a space",
+        ));
+    }
     let text = text.strip_prefix("jdbc:").unwrap_or(text);
     if let Some(rest) = text.strip_prefix("oracle:thin:") {
         return thin_oracle(rest);
@@ -124,7 +130,7 @@ pub(crate) fn in_our_words(
     Ok(options)
 }
 
-fn tls_mode(given: &str) -> String {
+pub(crate) fn tls_mode(given: &str) -> String {
     match given.to_lowercase().replace('_', "-").as_str() {
         "disabled" => "disable",
         "allow" | "preferred" => "prefer",

@@ -20,7 +20,14 @@ fn the_server_and_every_connection_of_that_login_get_the_new_password() {
             let other = Rook::serving_url(&url, "dev", "", &format!("password = {}", json!(password)));
             other.run(&["connection", "test", "shop"]).code == 0
         };
-        rook.ok(&["connection", "add", "twin", &url, "--password-file", &rook.write("old", "first-canary")]);
+        rook.ok(&[
+            "connection",
+            "add",
+            "twin",
+            &url.replace("127.0.0.1", "localhost"),
+            "--password-file",
+            &rook.write("old", "first-canary"),
+        ]);
         let ran = rook.piped(NEW, &ROTATE);
         assert_eq!(ran.code, 0, "{ran:?}");
         assert!(logs_in(NEW) && !logs_in("first-canary"));
@@ -83,4 +90,21 @@ fn a_crash_while_the_server_takes_the_new_password_locks_nobody_out() {
         let version = before["version"].as_u64().unwrap() + 1 + u64::from(server_takes_it);
         assert_eq!(rook.json(&["secret", "list"])[0]["version"], version);
     }
+}
+
+#[test]
+fn nothing_stale_replaces_the_only_copy_of_a_generated_password() {
+    let database = need!(Database::postgres());
+    let (rook, _, url) = with_own_login(&database);
+    rook.ok(&["connection", "add", "twin", &url, "--password", "env:ELSEWHERE"]);
+    assert_has!(rook.piped("second-canary", &ROTATE).stderr, "`twin` has the same login");
+    rook.ok(&["connection", "remove", "twin", "--yes"]);
+    rook.ok(&[&ROTATE[..], &["--generate"]].concat());
+
+    rook.ok(&["import", &rook.write(".env", format!("DB_SHOP={url}\nDB_SHOP_PASSWORD=first-canary")), "--yes"]);
+    assert_has!(rook.fails(1, &["config", "apply", "gaterook.toml", "--yes"]), "only copy");
+    assert_eq!(rook.piped("first-canary", &["secret", "set", "shop"]).code, 2);
+    rook.ok(&["connection", "remove", "shop", "--yes"]);
+    rook.ok(&["connection", "add", "shop", &url, "--password", "secret:shop"]);
+    rook.ok(&["connection", "test", "shop"]);
 }

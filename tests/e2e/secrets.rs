@@ -102,7 +102,10 @@ fn a_secret_is_set_by_name_rotated_with_no_restart_and_bound_by_its_first_use() 
     rook.never_shows("canary");
 
     rook.ok(&["connection", "remove", "shop", "--yes"]);
-    assert_eq!(versions(), [2]);
+    rook.piped("a new value", &["secret", "set", "shop"]);
+    rook.ok(&elsewhere);
+    rook.ok(&["connection", "remove", "other", "--yes"]);
+    assert_eq!(versions(), [3]);
     rook.ok(&["secret", "remove", "shop", "--yes"]);
     assert!(versions().is_empty());
 }

@@ -33,6 +33,9 @@ fn an_agent_imports_registers_lists_and_revokes() {
     assert_eq!(agent.status(&import)["added"], json!(["orders"]));
 
     assert_has!(agent.call("setup_register", json!({"name": "a", "url": database.url()})), "leave the password out");
+    for url in ["jdbc:oracle:thin:a/one-canary@127.0.0.1:1/a", "a:two-canary@127.0.0.1/a"] {
+        assert_eq!(agent.call("setup_register", json!({"name": "a", "url": url}))["status"], "refused");
+    }
     rook.piped(PASSWORD, &["secret", "set", "spare"]);
     let register = send(&mut agent, "setup_register", json!({"name": "second", "url": url, "secret": "spare"}));
     rook.approve(&register);

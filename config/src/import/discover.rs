@@ -14,6 +14,10 @@ const URL_WORDS: [&str; 6] = ["url", "uri", "dsn", "jdbc", "connection", "string
 /// These say nothing of which database it is.
 const IDLE_WORDS: [&str; 6] = ["db", "database", "datasource", "spring", "hikari", "quarkus"];
 
+const LIBPQ: [&str; 6] = ["HOST", "PORT", "USER", "PASSWORD", "DATABASE", "SSLMODE"];
+/// They log in as the data source does.
+const MIGRATORS: [&str; 2] = ["flyway", "liquibase"];
+
 /// The last setting of each key, by the key's words.
 struct Settings(BTreeMap<Vec<String>, Setting>);
 
@@ -29,7 +33,12 @@ pub fn words(key: &str) -> Vec<String> {
 }
 
 pub fn connections(settings: Vec<Setting>) -> Result<Findings, Invalid> {
-    let settings = Settings(settings.into_iter().map(|setting| (words(&setting.key), setting)).collect());
+    // libpq's variables are one word each.
+    let key = |setting: &Setting| match setting.key.strip_prefix("PG").filter(|rest| LIBPQ.contains(rest)) {
+        Some(rest) => words(&format!("postgres {rest}")),
+        None => words(&setting.key),
+    };
+    let settings = Settings(settings.into_iter().map(|setting| (key(&setting), setting)).collect());
     let (mut findings, mut with_urls, mut hosts) = (Findings::default(), Vec::new(), Vec::new());
     for (key, setting) in &settings.0 {
         let stem = &key[..key.len() - key.iter().rev().take_while(|word| URL_WORDS.contains(&word.as_str())).count()];
@@ -39,8 +48,15 @@ pub fn connections(settings: Vec<Setting>) -> Result<Findings, Invalid> {
             .trim_start_matches("jdbc:")
             .split_once(':')
             .filter(|(_, rest)| written.starts_with("jdbc:") || rest.starts_with('/') || written.starts_with("sqlite"));
-        if scheme.is_some_and(|(scheme, _)| SCHEMES.iter().any(|known| scheme.starts_with(known))) {
-            findings.add(settings.connection(stem, setting, setting.value()?)?)?;
+        if scheme.is_some()
+            && (written.contains(":memory:") || key.iter().any(|word| MIGRATORS.contains(&word.as_str())))
+        {
+            findings.notes.push(format!("{}: it is in memory, or only for migrations", setting.place));
+        } else if scheme.is_some_and(|(scheme, _)| SCHEMES.iter().any(|known| scheme.starts_with(known))) {
+            // In `jdbc.url`, the login is beside `jdbc`.
+            let has_login = |stem: &&[String]| settings.beside(stem, &["username", "user", "password"]).is_some();
+            let beside = (stem.len()..key.len()).rev().map(|length| &key[..length]).find(has_login).unwrap_or(stem);
+            findings.add(settings.connection((stem, beside), setting, setting.value()?)?)?;
             with_urls.push(stem);
         } else if is_about_a_database && (stem.len() < key.len() || scheme.is_some()) && written.contains([':', '$']) {
             setting.value()?;
@@ -49,9 +65,20 @@ pub fn connections(settings: Vec<Setting>) -> Result<Findings, Invalid> {
             hosts.push((stem, setting));
         }
     }
-    for (stem, host) in hosts.into_iter().filter(|_| with_urls.is_empty()) {
-        if let Some(url) = settings.url_of_parts(stem, host)? {
-            findings.add(settings.connection(stem, host, &url)?)?;
+    let in_urls: Vec<_> = findings.found.iter().filter_map(|found| Some(found.url.server()?.host.clone())).collect();
+    for (stem, host) in hosts {
+        let is_main = |stem: &[String]| matches!(stem, [only] if IDLE_WORDS[..2].contains(&only.as_str()));
+        let has_url = with_urls.iter().any(|other| *other == stem || is_main(other) && is_main(stem));
+        let has_user = settings.beside(stem, &["username", "user"]).is_some();
+        match settings.url_of_parts(stem, host) {
+            _ if has_url || in_urls.contains(&host.text.to_lowercase()) && !is_main(stem) => {}
+            Ok(Some(url)) if has_user => findings.add(settings.connection((stem, stem), host, &url)?)?,
+            Ok(Some(_)) => findings.notes.push(format!("{}: no key beside this host names a user", host.place)),
+            Ok(None) if stem.iter().any(|word| IDLE_WORDS[..3].contains(&word.as_str())) => {
+                let why = "nothing says what kind of server this is; add a key such as DB_CONNECTION=postgres";
+                findings.notes.push(format!("{}: {why}", host.place));
+            }
+            other => _ = other?,
         }
     }
     Ok(findings)
@@ -64,7 +91,8 @@ impl Settings {
             [outer @ .., pool] if pool == "hikari" => outer.to_vec(),
             _ => stem.to_vec(),
         };
-        [stem, &also]
+        // The pool's own setting overrides the data source's.
+        [&[stem, &["hikari".into()]].concat(), stem, &also]
             .iter()
             .find_map(|stem| endings.iter().find_map(|ending| self.0.get(&[stem, &words(ending)[..]].concat())))
     }
@@ -92,7 +120,13 @@ impl Settings {
         Ok(Some(format!("{scheme}://{}{port}/{database}", host.value()?)))
     }
 
-    fn connection(&self, stem: &[String], setting: &Setting, url: &str) -> Result<Found, Invalid> {
+    /// `named` gives its name, and its login is beside `stem`.
+    fn connection(
+        &self,
+        (named, stem): (&[String], &[String]),
+        setting: &Setting,
+        url: &str,
+    ) -> Result<Found, Invalid> {
         let (mut url, mut password): (Address, _) = (url.parse().map_err(|e| setting.error(e))?, None);
         if let Some(server) = url.server_mut() {
             let (user, own) = (self.part(stem, &["username", "user"])?, server.password.take());
@@ -106,11 +140,14 @@ impl Settings {
             }
             server.user = server.user.take().or(user.map(String::from));
             password = if own.is_some() { own } else { given?.map(SecretString::from) };
+            if let Some(mode) = self.part(stem, &["sslmode", "ssl mode"])? {
+                server.options.entry("sslmode".into()).or_insert(crate::spellings::tls_mode(mode));
+            }
             if server.user.is_none() {
                 return Err(setting.error("neither the URL nor a key beside it names a user"));
             }
         }
-        let name = name(stem, &url).map_err(|e| setting.error(e))?;
+        let name = name(named, &url).map_err(|e| setting.error(e))?;
         Ok(Found { name, url, password, place: setting.place.clone() })
     }
 }
@@ -138,10 +175,22 @@ impl Address {
 impl Findings {
     fn add(&mut self, new: Found) -> Result<(), Invalid> {
         let login = |found: &Found| {
-            (found.url.clone(), found.password.as_ref().map(|password| password.expose_secret().to_owned()))
+            let server = found
+                .url
+                .server()
+                .map(|it| (it.host.clone(), it.port_or_default(), it.user.clone(), it.database.clone()));
+            (
+                server.ok_or(found.url.clone()),
+                found.password.as_ref().map(|password| password.expose_secret().to_owned()),
+            )
         };
         match self.found.iter().find(|found| found.name == new.name) {
-            Some(twin) if login(twin) == login(&new) => {}
+            Some(twin) if login(twin) == login(&new) => {
+                let differs = twin.url != new.url;
+                self.notes.extend(
+                    differs.then(|| format!("{}: it differs from {} only in its options", new.place, twin.place)),
+                );
+            }
             Some(twin) => {
                 return Err(Invalid(format!("{} and {} would be two connections of one name", twin.place, new.place)));
             }

@@ -18,6 +18,10 @@ use std::path::Path;
 
 pub type Variables = BTreeMap<String, String>;
 
+type Parser = fn(&str) -> Result<Vec<Vec<Setting>>, Invalid>;
+/// Each overrides those before it.
+const SPRING: [(&str, Parser); 3] = [("yaml", yaml::parse), ("yml", yaml::parse), ("properties", properties::parse)];
+
 pub struct Found {
     pub name: Name,
     pub url: Address,
@@ -81,20 +85,24 @@ pub fn from_file(
         Ok(read(path)?.map(|text| text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")))
     };
     let text = read(path)?.ok_or_else(|| Invalid::new("there is no such file"))?;
-    let extension = path.extension().unwrap_or_default().to_string_lossy();
-    let parse = match extension.to_lowercase().as_str() {
-        "properties" => properties::parse,
-        "yml" | "yaml" => yaml::parse,
-        _ if profiles.is_empty() => return discover::connections(dotenv::parse(&text, variables)?),
-        _ => return Err(Invalid::new("only a .properties or .yml file has profiles")),
+    let Some((_, parse)) =
+        SPRING.iter().find(|(known, _)| path.extension().is_some_and(|it| it.eq_ignore_ascii_case(known)))
+    else {
+        return match profiles {
+            [] => discover::connections(dotenv::parse(&text, variables)?),
+            _ => Err(Invalid::new("only a .properties or .yml file has profiles")),
+        };
     };
     let of_profile = |profile: &str| {
-        let name = format!("{}-{profile}.{extension}", path.file_stem().unwrap_or_default().display());
-        let mut documents = read(&path.with_file_name(&name))
-            .and_then(|text| parse(&text.unwrap_or_default()))
-            .map_err(|e| e.at(&name))?;
-        documents.iter_mut().flatten().for_each(|setting| setting.place = format!("{name}, {}", setting.place));
-        Ok(documents)
+        let mut all = Vec::new();
+        for (extension, parse) in SPRING {
+            let name = format!("{}-{profile}.{extension}", path.file_stem().unwrap_or_default().display());
+            let text = read(&path.with_file_name(&name)).map_err(|e| e.at(&name))?;
+            let mut documents = parse(&text.unwrap_or_default()).map_err(|e| e.at(&name))?;
+            documents.iter_mut().flatten().for_each(|setting| setting.place = format!("{name}, {}", setting.place));
+            all.extend(documents);
+        }
+        Ok(all)
     };
     let (settings, notes) = spring::settings(parse(&text)?, profiles, variables, of_profile)?;
     let mut findings = discover::connections(settings)?;

@@ -15,8 +15,9 @@ pub fn parse(text: &str) -> Result<Vec<Vec<Setting>>, Invalid> {
         if line.is_empty() || line.starts_with(['#', '!']) {
             continue;
         }
+        let mut is_continued = false;
         while line.bytes().rev().take_while(|byte| *byte == b'\\').count() % 2 == 1 {
-            line.pop();
+            is_continued = line.pop().is_some();
             line += lines.next().map_or("", |(next, _)| next.trim_start_matches(SPACES));
         }
         let (key, rest) =
@@ -33,6 +34,9 @@ pub fn parse(text: &str) -> Result<Vec<Vec<Setting>>, Invalid> {
                 Some("Java keeps quotes as part of a value; take them away, or write \\ before the first")
             }
             Some(value) if value.contains("://") => None,
+            Some(_) if is_continued && !written.contains(',') => {
+                Some("a backslash at its end joins the next line to it; write \\\\ for one")
+            }
             Some(_) if written.trim_end() != written && !written.ends_with("\\ ") => {
                 Some("it ends in a space, which Java keeps; take it away, or write \\ before it")
             }

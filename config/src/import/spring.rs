@@ -5,26 +5,41 @@ use super::{MAX_VALUE_BYTES, Setting, TOO_LONG, UNSET, Variables, placeholder};
 use crate::Invalid;
 use std::collections::{BTreeSet, HashMap};
 
-/// The settings in force, later ones overriding earlier, and a note of the profiles that were left out.
+const MAX_PROFILES: usize = 50;
+
+/// The settings in force, later ones overriding earlier, and notes of what was left out.
 pub fn settings(
     documents: Vec<Vec<Setting>>,
     asked: &[String],
     variables: &Variables,
     of_profile: impl Fn(&str) -> Result<Vec<Vec<Setting>>, Invalid>,
-) -> Result<(Vec<Setting>, Option<String>), Invalid> {
+) -> Result<(Vec<Setting>, Vec<String>), Invalid> {
     let base: Vec<_> =
         documents.iter().filter(|document| conditions(document).next().is_none()).flatten().cloned().collect();
-    let mut active = asked.to_vec();
-    if asked.is_empty() {
-        let named = |setting: &&Setting| relaxed(&setting.key) == "springprofilesactive";
-        for setting in base.iter().filter(named) {
-            active.extend(names(&Scope::of(&base, variables).fill(&setting.text).map_err(|why| setting.error(why))?));
-        }
+    let scope = Scope::of(&base, variables);
+    let listed = |key: &str| {
+        let is_named = |setting: &&Setting| relaxed(setting.key.split('[').next().unwrap_or_default()) == relaxed(key);
+        let lists =
+            base.iter().filter(is_named).map(|setting| scope.fill(&setting.text).map_err(|why| setting.error(why)));
+        Ok::<Vec<_>, Invalid>(lists.collect::<Result<Vec<_>, _>>()?.iter().flat_map(|list| names(list)).collect())
+    };
+    let chosen = if asked.is_empty() { listed("spring.profiles.active")? } else { asked.to_vec() };
+    let mut waiting = [listed("spring.profiles.include")?, chosen].concat();
+    if waiting.is_empty() {
+        waiting.push("default".into());
     }
-    if active.is_empty() {
-        active.push("default".into());
-    } else if active.iter().any(|name| !is_a_name(name)) {
-        return Err(Invalid::new("a profile's name is letters, digits, - and _"));
+    // A group's members follow it, and so override it.
+    let mut active = Vec::new();
+    while !waiting.is_empty() {
+        let profile = waiting.remove(0);
+        if !is_a_name(&profile) || active.len() == MAX_PROFILES {
+            return Err(Invalid(format!(
+                "a profile's name is letters, digits, - and _, and {MAX_PROFILES} can be active"
+            )));
+        } else if !active.contains(&profile) {
+            waiting.splice(..0, listed(&format!("spring.profiles.group.{profile}"))?);
+            active.push(profile);
+        }
     }
 
     let (mut all, mut seen, mut left_out) = (documents, BTreeSet::new(), BTreeSet::new());
@@ -62,6 +77,9 @@ pub fn settings(
         Ok(text) if text.starts_with("ENC(") || text.starts_with("{cipher}") => {
             Setting { doubt: Some("its value is encrypted".into()), ..setting.clone() }
         }
+        Ok(text) if text.starts_with('@') && text.ends_with('@') && text.contains('.') => {
+            Setting { doubt: Some("its value is one that Maven fills in".into()), ..setting.clone() }
+        }
         Ok(text) => Setting { text, ..setting.clone() },
         Err(why) => Setting { doubt: Some(why), ..setting.clone() },
     };
@@ -69,7 +87,10 @@ pub fn settings(
         .into_iter()
         .reduce(|one, other| format!("{one}, {other}"))
         .map(|names| format!("profiles that were not read: {names}"));
-    Ok((settings.iter().map(filled).collect(), note))
+    let imports = settings.iter().filter(|setting| relaxed(&setting.key) == "springconfigimport");
+    let imports =
+        imports.map(|setting| format!("{}: what it imports is not read, and may override this file", setting.place));
+    Ok((settings.iter().map(filled).collect(), imports.chain(note).collect()))
 }
 
 fn conditions(document: &[Setting]) -> impl Iterator<Item = &Setting> {
@@ -122,7 +143,8 @@ impl<'a> Scope<'a> {
                 (_, Some(setting), _) => {
                     self.fill_within(setting.value().map_err(|e| format!("it uses {e}"))?, steps)?
                 }
-                (.., Some(default)) => self.fill_within(default, steps)?,
+                // Not a default, but another store, as in ${sm://name}.
+                (.., Some(default)) if !default.starts_with("//") => self.fill_within(default, steps)?,
                 _ => return Err(UNSET.into()),
             };
             (value, text) = (value + &text[..at] + &piece, rest);

@@ -87,6 +87,12 @@ fn a_password_in_doubt_names_its_line_and_cause_and_not_itself() {
         ("a.properties", r"can\ary", "backslash"),
         ("a.properties", "ENC(canary)", "encrypted"),
         ("a.properties", "${db.password}", "refer to each other"),
+        ("a.properties", "canary\\", "joins the next line"),
+        ("a.properties", "@db.canary@", "Maven"),
+        ("a.properties", "${sm://canary}", "not set"),
+        ("a.yml", "[canary]", "put it in quotes"),
+        ("a.yml", "{canary}", "put it in quotes"),
+        ("a.yml", "!can ary", "put it in quotes"),
         ("a.yml", "0123", "put it in quotes"),
         ("a.yml", "1e3", "put it in quotes"),
         ("a.yml", "#canary", "put it in quotes"),
@@ -122,6 +128,7 @@ fn connections_are_named_and_put_together() {
         ("DB_A=mysql://u:p@h\nDB_A_PASSWORD=q", "different logins"),
         ("DB_A=mysql://u:p/q@h", "ambiguous"),
         ("DB_A mysql://u@h", "NAME=value"),
+        ("DB_A=jdbc:mysql://h?user=u&password=a+b", "%2B"),
     ] {
         assert!(import(".env", text, &[]).unwrap_err().contains(why), "{text}");
     }
@@ -149,4 +156,25 @@ spring: { profiles: prod, datasource.password: of prod }";
     assert!(import("a.yml", &format!("a0: &a0 x\n{laughs}"), &[]).unwrap_err().contains("too many"));
     let doubled: String = (1..60).map(|i| format!("A{i}=${{A{0}}}${{A{0}}}\n", i - 1)).collect();
     assert!(import(".env", &format!("A0=x\n{doubled}DB_A=mysql://u:${{A59}}@h"), &[]).unwrap_err().contains("8 KiB"));
+}
+
+#[test]
+fn common_layouts_give_every_database_and_nothing_else() {
+    const SOURCE: &str =
+        "spring.datasource.url=jdbc:mysql://h/shop\nspring.datasource.username=u\nspring.datasource.password=p\n";
+    let login = |stem| format!("{stem}.url=jdbc:mysql://h/shop\n{stem}.username=u\n{stem}.password=p");
+    for (name, text, found) in [
+        ("a.properties", login("jdbc"), "shop mysql://u@h/shop p"),
+        ("a.properties", login("db.jdbc"), "shop mysql://u@h/shop p"),
+        ("a.properties", login("hibernate.connection"), "hibernate mysql://u@h/shop p"),
+        ("a.properties", format!("{SOURCE}spring.flyway.url=jdbc:mysql://h/shop"), "shop mysql://u@h/shop p"),
+        ("a.properties", format!("{SOURCE}spring.datasource.hikari.password=q"), "shop mysql://u@h/shop q"),
+        ("application.properties", format!("{SOURCE}spring.profiles.include=eu"), "shop mysql://u@h/shop of eu"),
+        ("application.properties", format!("{SOURCE}spring.profiles.group.default[0]=eu"), "shop mysql://u@h/shop of eu"),
+        (".env", "PGHOST=h\nPGUSER=u\nPGPASSWORD=p\nPGDATABASE=shop\nPGSSLMODE=require".into(), "shop postgres://u@h/shop?sslmode=require p"),
+        (".env", "DB_HOST=h\nDB_PORT=5432\nDB_USER=u\nREPORT_URL=mysql://r@h".into(), "report mysql://r@h ; postgres postgres://u@h:5432 "),
+        (".env", "DATABASE_URL=postgres://u@h/a?serverVersion=16\nPOSTGRES_URL=postgres://u@h/a?ssl=true\nDB_T=sqlite:///:memory:".into(), "a postgres://u@h/a "),
+    ] {
+        assert_eq!(import(name, &text, &[]).as_deref(), Ok(found), "{text}");
+    }
 }

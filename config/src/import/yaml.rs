@@ -9,6 +9,7 @@ use yaml_rust2::scanner::TScalarStyle;
 /// Aliases can multiply a small file.
 const MAX_COPIED_BYTES: usize = 8 << 20;
 const MAX_DEPTH: usize = 32;
+const NOT_TEXT: &str = "YAML does not read its value as the text that is written; put it in quotes";
 
 struct Reader<'a> {
     parser: Parser<std::str::Chars<'a>>,
@@ -57,13 +58,24 @@ impl Reader<'_> {
                 let is_plain = style == TScalarStyle::Plain;
                 let is_swallowed =
                     is_plain && text.is_empty() && (anchor > 0 || tag.is_some() || self.has_only_a_comment(line));
-                let doubt = (is_swallowed || is_plain && tag.is_none() && is_respelt(&text))
-                    .then(|| "YAML does not read its value as the text that is written; put it in quotes".into());
-                (anchor, vec![Setting { doubt, ..Setting::new("", line, text) }])
+                let is_tagged = tag.as_ref().is_some_and(|tag| tag.suffix != "str");
+                let is_other =
+                    is_swallowed || is_tagged || text.contains('\n') || is_plain && tag.is_none() && is_respelt(&text);
+                (anchor, vec![Setting { doubt: is_other.then(|| NOT_TEXT.into()), ..Setting::new("", line, text) }])
             }
             Event::Alias(anchor) => (0, self.anchors.get(&anchor).cloned().unwrap_or_default()),
-            Event::SequenceStart(anchor, _) => (anchor, self.members(false, depth)?),
-            Event::MappingStart(anchor, _) => (anchor, self.members(true, depth)?),
+            Event::SequenceStart(anchor, _) => {
+                let mut items = self.members(false, depth)?;
+                items.iter_mut().filter(|item| item.key.is_empty()).for_each(|item| item.doubt = Some(NOT_TEXT.into()));
+                (anchor, items)
+            }
+            Event::MappingStart(anchor, _) => match self.members(true, depth)? {
+                // As in `password: {abc}`.
+                members if members.iter().all(|it| it.text.is_empty()) && self.is_only_braced(line) => {
+                    (anchor, vec![Setting { doubt: Some(NOT_TEXT.into()), ..Setting::new("", line, "") }])
+                }
+                members => (anchor, members),
+            },
             _ => (0, Vec::new()),
         };
         self.copied += settings.iter().map(|setting| setting.key.len() + setting.text.len() + 16).sum::<usize>();
@@ -95,6 +107,12 @@ impl Reader<'_> {
             };
             if key == "<<" { merged.extend(settings) } else { own.extend(settings.map(under)) }
         }
+    }
+
+    fn is_only_braced(&self, line: usize) -> bool {
+        let value =
+            self.lines.get(line.wrapping_sub(1)).and_then(|line| line.split_once(':')?.1.trim().strip_prefix('{'));
+        value.is_some_and(|value| value.len() > 1 && value.contains('}') && !value.contains(": "))
     }
 
     /// As in `password: #abc`.

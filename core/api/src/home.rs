@@ -1,5 +1,5 @@
 use crate::{Failure, FailureKind};
-use gaterook_config::Name;
+use gaterook_config::{Name, bare};
 use secrecy::{ExposeSecret, SecretString};
 use std::fs::{DirBuilder, File};
 use std::io::{self, Read, Write};
@@ -115,7 +115,7 @@ pub fn write_private(path: &Path, contents: &[u8]) -> io::Result<()> {
     Ok(())
 }
 
-/// Reads a file that holds one secret. An editor's byte order mark and final line break are not part of it.
+/// Reads a file that holds one secret.
 pub fn read_secret_file(path: &Path) -> Result<SecretString, Failure> {
     const MAX_BYTES: usize = 1024;
     let invalid = |cause: &dyn std::fmt::Display| FailureKind::Invalid.because(format!("{}: {cause}", path.display()));
@@ -129,7 +129,7 @@ pub fn read_secret_file(path: &Path) -> Result<SecretString, Failure> {
         }
     })?;
     let text = SecretString::from(text);
-    match text.expose_secret().trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']) {
+    match bare(text.expose_secret()) {
         _ if text.expose_secret().len() > MAX_BYTES => Err(invalid(&"the file is longer than 1024 bytes")),
         "" => Err(invalid(&"the file is empty")),
         secret if secret.contains(['\r', '\n']) => Err(invalid(&"the file must hold one line")),

@@ -145,6 +145,8 @@ pub struct SecretView {
     pub set_at: Option<Timestamp>,
     /// A change of the password at its server is unsettled.
     pub is_rotating: bool,
+    /// Nobody has seen it.
+    pub is_generated: bool,
     pub used_by: Vec<String>,
 }
 

@@ -43,7 +43,7 @@ impl Command {
         match self {
             Self::Restore { .. } => terminal::remark(
                 "Every client, bypass and waiting request has ended, and the keyring is off.\n\
-                 Next: start the daemon, and add your clients again.",
+                 Next: start the daemon, and add your clients again. A password that was changed since must be entered again.",
             ),
             _ if !backup.audit.ok => return Err(FailureKind::Failed.because("the audit in the backup was altered")),
             _ => {}

@@ -72,7 +72,7 @@ pub struct Settings {
     /// Where the password is: secret:NAME, env:VARIABLE, file:PATH, vault://…, aws-sm://… or gcp-sm://…
     #[arg(long, value_name = "REFERENCE", conflicts_with = "password_file")]
     password: Option<String>,
-    /// For the set-up tools, at the URL gaterook:setup: a directory that an agent may import from
+    /// For the set-up tools, at the URL gaterook:setup: a directory that an agent may import from. Those given replace the earlier ones
     #[arg(long, value_name = "DIR")]
     root: Vec<PathBuf>,
     /// Tighten a limit, as in max_rows=50; KEY= unsets it
@@ -162,7 +162,7 @@ pub fn add(context: &Context, name: &Name, url: Address, settings: &Settings) ->
 /// Says whether it answers.
 pub fn try_out(context: &Context, name: &Name) -> bool {
     let checkup = test(context, name).inspect(|checkup| terminal::remark(answers(name, &checkup.server)));
-    checkup.inspect_err(|failure| terminal::remark(format_args!("warning: `{name}` is added, but {failure}"))).is_ok()
+    checkup.inspect_err(|failure| terminal::remark(format_args!("warning: `{name}` is set up, but {failure}"))).is_ok()
 }
 
 fn rotate_password(context: &Context, name: Name, generate: bool, file: Option<PathBuf>) -> Done {
@@ -175,7 +175,12 @@ fn rotate_password(context: &Context, name: Name, generate: bool, file: Option<P
     };
     let changes = context.call(&RotatePassword { connection: name, new: new.map(|new| new.expose_secret().into()) })?;
     terminal::warn(&changes.warnings);
-    context.print_changes(&changes)
+    let only = if generate {
+        "Only the vault holds it, and earlier backups do not: take one now."
+    } else {
+        "Earlier backups hold the old one."
+    };
+    context.print(&changes, |_| format!("The password of {url} is changed. {only}"))
 }
 
 fn test(context: &Context, name: &Name) -> Result<Checkup, Failure> {
@@ -268,7 +273,9 @@ impl Settings {
     fn apply_to(&self, connection: &mut Connection) -> Done {
         connection.password = self.password_file.as_deref().map(read_secret_file).transpose()?.map(Password::Given);
         connection.password = self.reference()?.or(connection.password.take());
-        connection.roots.extend(self.root.iter().cloned());
+        if !self.root.is_empty() {
+            connection.roots.clone_from(&self.root);
+        }
         connection.settle(Path::new(""))?;
         let Connection { allow, deny, mask, .. } = connection;
         for rule in &self.drop_rule {

@@ -1,10 +1,11 @@
 use super::connection::{env_for, try_out};
 use crate::context::{Context, Review};
 use crate::{Done, terminal};
+use gaterook_api::routes::TestConnection;
 use gaterook_api::show::table;
 use gaterook_api::{Failure, FailureKind};
 use gaterook_config::import::{self, Findings, Found, Variables};
-use gaterook_config::{Config, Env, Name, read_text};
+use gaterook_config::{Config, Env, Invalid, Name, Password, read_text};
 use std::fs::File;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -30,21 +31,21 @@ impl Import {
         let Findings { mut found, notes } = self.find()?;
         notes.iter().for_each(|note| terminal::remark(format_args!("note: {note}")));
         if found.is_empty() {
-            return Err(FailureKind::NotFound.because("no database URL was found"));
+            return Err(FailureKind::NotFound.because("no database URL was found that can be imported"));
         }
         for found in &mut found {
-            found.name = format!("{}{}", self.prefix, found.name).parse()?;
+            found.name = format!("{}{}", self.prefix, found.name).parse().map_err(|e: Invalid| e.at("--prefix"))?;
         }
         let row = |Found { name, url, password, place }: &Found| {
             [name.to_string(), url.to_string(), if password.is_some() { "found" } else { "none" }.into(), place.clone()]
         };
         terminal::remark(table(["NAME", "URL", "PASSWORD", "FROM"], found.iter().map(row), ""));
         let names: Vec<Name> = found.iter().map(|found| found.name.clone()).collect();
-        let changes =
-            context.edit(Review::First, |config| found.into_iter().try_for_each(|it| self.add(config, it)))?;
-        context.print_changes(&changes)?;
-        names.iter().for_each(|name| _ = try_out(context, name));
-        Ok(())
+        let mut changes =
+            context.edit(Review::First, |config| found.into_iter().try_for_each(|it| self.add(context, config, it)))?;
+        let failing = names.iter().filter(|name| !try_out(context, name));
+        changes.warnings.extend(failing.map(|name| format!("`{name}` does not answer")));
+        context.print_changes(&changes)
     }
 
     fn find(&self) -> Result<Findings, Failure> {
@@ -61,8 +62,8 @@ impl Import {
         })
     }
 
-    /// A connection that exists gets only its password renewed, and is never pointed elsewhere.
-    fn add(&self, config: &mut Config, found: Found) -> Done {
+    /// A connection that exists is never pointed elsewhere, and keeps a password that works: the file may be stale.
+    fn add(&self, context: &Context, config: &mut Config, found: Found) -> Done {
         let (name, place) = (found.name.clone(), found.place.clone());
         let mut connection = found.connection(Env::Dev);
         connection
@@ -71,7 +72,12 @@ impl Import {
         let env = self.env.flatten();
         match config.connections.get_mut(&name) {
             Some(known) if known.url == connection.url && env.is_none_or(|env| env == known.env) => {
-                known.password = connection.password.or(known.password.take());
+                let is_elsewhere = matches!(known.password, Some(Password::Outside(_)));
+                if is_elsewhere || context.call(&TestConnection { name: name.clone() }).is_ok() {
+                    terminal::remark(format_args!("note: `{name}` exists, and keeps its password"));
+                } else {
+                    known.password = connection.password.or(known.password.take());
+                }
             }
             Some(_) => {
                 let why =

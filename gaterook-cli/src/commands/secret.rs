@@ -3,7 +3,7 @@ use crate::{Done, terminal};
 use gaterook_api::routes::{RemoveSecret, SetSecret, ShowSetup};
 use gaterook_api::show::{self, table};
 use gaterook_api::{Failure, FailureKind, SecretView};
-use gaterook_config::{Name, read_text};
+use gaterook_config::{Name, bare, read_text};
 use secrecy::{ExposeSecret, SecretString};
 use std::io::IsTerminal;
 use std::os::fd::AsFd;
@@ -22,8 +22,17 @@ pub enum Command {
 
 impl Command {
     pub fn run(self, context: &Context) -> Done {
-        let set = |name: Name, must_exist| {
-            context.operator()?;
+        let set = |name: Name, must_exist: bool| {
+            match context.call(&ShowSetup {})?.secrets.iter().find(|secret| secret.name == name) {
+                Some(secret) if secret.is_generated => {
+                    context
+                        .confirm(&format!("Secret `{name}` is the only copy of a generated password. Replace it?"))?;
+                }
+                Some(SecretView { used_by, .. }) if !must_exist && !used_by.is_empty() => {
+                    context.confirm(&format!("Secret `{name}` is used by {}. Replace it?", show::list(used_by)))?;
+                }
+                _ => {}
+            }
             let value = read(&format!("Value of secret `{name}`"))?.expose_secret().into();
             context.call(&SetSecret { name, value, must_exist })
         };
@@ -54,7 +63,7 @@ pub fn read(what: &str) -> Result<SecretString, Failure> {
     let text = SecretString::from(
         read_text(std::io::stdin().as_fd().try_clone_to_owned().map(Into::into)).map_err(|e| e.at("stdin"))?,
     );
-    match text.expose_secret().trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']) {
+    match bare(text.expose_secret()) {
         "" => Err(FailureKind::Usage.because("stdin is empty; pipe the secret in, or run this on a terminal")),
         secret => Ok(secret.into()),
     }

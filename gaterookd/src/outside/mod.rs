@@ -6,7 +6,7 @@ mod vault;
 
 pub use vault::VaultAccess;
 
-use gaterook_config::{Reference, Store, read_text};
+use gaterook_config::{Reference, Store, bare, read_text};
 use gaterook_core::Learnt;
 use reqwest::{ClientBuilder, RequestBuilder, StatusCode};
 use rustix::fs::{Mode, OFlags};
@@ -84,10 +84,9 @@ impl Outside {
 }
 
 fn pick(whole: &str, reference: &Reference) -> Result<SecretString, Error> {
-    let whole = whole.trim_start_matches('\u{feff}');
     let is_local = matches!(reference.store, Store::Env | Store::File);
     let key = reference.key.as_deref();
-    let secret = match serde_json::from_str(whole) {
+    let secret = match serde_json::from_str(bare(whole)) {
         Ok(Value::Object(mut object)) if key.is_some() || !is_local => {
             let key = key.unwrap_or("password");
             match object.remove(key) {
@@ -98,8 +97,10 @@ fn pick(whole: &str, reference: &Reference) -> Result<SecretString, Error> {
             }
         }
         _ if key.is_some() => return Err(Error::new("it is not a JSON object, so it has no keys")),
-        _ => whole.trim_end_matches(['\r', '\n']).into(),
+        _ => whole.into(),
     };
+    let secret = SecretString::from(secret);
+    let secret = bare(secret.expose_secret());
     if secret.is_empty() { Err(Error::new("it is empty")) } else { Ok(secret.into()) }
 }
 
@@ -145,7 +146,7 @@ mod tests {
         for (reference, whole, secret) in [
             ("file:/a", "\u{feff} pw \r\n", Some(" pw ")),
             ("file:/a", r#"{"password":"a"}"#, Some(r#"{"password":"a"}"#)),
-            ("file:/a#pw", "\u{feff}{\"pw\": \"a\\n\"}\r\n", Some("a\n")),
+            ("file:/a#pw", "\u{feff}{\"pw\": \"a\\n\"}\r\n", Some("a")),
             ("aws-sm://a", r#"{"username":"a","password":123}"#, Some("123")),
             ("aws-sm://a", "1.50", Some("1.50")),
             ("aws-sm://a", r#"{"password":1.50}"#, None),

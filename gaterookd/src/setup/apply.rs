@@ -62,7 +62,13 @@ impl Document {
             let secret = self.secrets.entry(name.clone()).or_default();
             let is_its_own = earlier.iter().any(|it| it.place == holder.place && it.password.stored() == Some(&name));
             let is_the_same = secret.holds(&name, &given, keys);
-            if secret.version > 0 && !is_its_own && !is_the_same {
+            if (secret.is_generated || secret.is_rotating()) && !is_the_same {
+                return Err(FailureKind::Conflict.because(format!(
+                    "{}: this would replace the only copy of a rotated password; leave the password out, \
+                     or replace it with `gaterook secret rotate {name}`",
+                    holder.place
+                )));
+            } else if secret.version > 0 && !is_its_own && !is_the_same {
                 return Err(FailureKind::Conflict.because(format!(
                     "{}: this would replace secret `{name}`; refer to it as secret:{name}, or remove it first",
                     holder.place
@@ -87,7 +93,9 @@ impl Document {
             if !secret.is_bound() {
                 secret.bind(&name, &destination, keys)?;
             } else if !secret.is_for(&destination) {
-                return Err(invalid(format!("secret `{name}` {MOVED}; enter the password again")));
+                let first =
+                    if secret.is_generated { "choose a password with `connection rotate-password`, and " } else { "" };
+                return Err(invalid(format!("secret `{name}` {MOVED}; {first}enter the password again")));
             }
         }
         Ok(())
@@ -126,7 +134,12 @@ impl Document {
         let Config { connections, endpoints, .. } = &self.config;
         self.versions.retain(|name, _| connections.contains_key(name));
         let uses = self.config.uses();
-        self.secrets.retain(|name, secret| secret.is_kept || uses.iter().any(|it| it.password.stored() == Some(name)));
+        self.secrets.retain(|name, secret| {
+            secret.is_kept
+                || secret.is_generated
+                || secret.is_rotating()
+                || uses.iter().any(|it| it.password.stored() == Some(name))
+        });
         for client in self.clients.values_mut().filter(|client| !endpoints.contains_key(&client.view.endpoint)) {
             client.revoke();
         }

@@ -4,6 +4,7 @@ mod apply;
 mod clients;
 mod document;
 mod resolver;
+mod rotation;
 mod secret;
 mod secrets;
 mod tools;

@@ -18,6 +18,8 @@ pub struct Secret {
     pub set_at: Option<Timestamp>,
     /// The operator set it by name, so it stays when nothing uses it.
     pub is_kept: bool,
+    /// The daemon made it up, so this is its only copy.
+    pub is_generated: bool,
     /// A digest. It is empty until the secret is first used.
     destination: String,
     sealed: String,
@@ -49,6 +51,7 @@ impl Secret {
     /// Makes `value` its next version.
     pub fn set(&mut self, name: &Name, value: SecretString, generation: u64, keys: &Keys) {
         (self.version, self.generation, self.set_at) = (self.version + 1, generation, Some(Timestamp::now()));
+        self.is_generated = false;
         self.seal(name, &Opened { value, next: None }, keys);
     }
 
@@ -61,6 +64,11 @@ impl Secret {
         self.destination = sha256(destination.as_bytes());
         self.seal(name, &opened, keys);
         Ok(())
+    }
+
+    /// It must be given a new value next.
+    pub fn unbind(&mut self) {
+        self.destination.clear();
     }
 
     pub fn is_bound(&self) -> bool {

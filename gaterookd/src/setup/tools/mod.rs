@@ -72,11 +72,7 @@ impl SetupTools {
         let text = |param| arguments.text(param).unwrap_or_default();
         if tool.name == IMPORT.name {
             self.roots.resolve(text(&PATH).as_ref())?;
-            let profile = arguments.text(&PROFILE).map(String::from);
-            if profile.as_ref().is_some_and(|it| !it.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))) {
-                return Err(Invalid::new("a profile's name is letters, digits, - and _"));
-            }
-            return Ok(Wish::Import { path: text(&PATH).into(), profile });
+            return Ok(Wish::Import { path: text(&PATH).into(), profile: arguments.text(&PROFILE).map(String::from) });
         } else if tool.name == REVOKE.name {
             return Ok(Wish::Revoke(text(&NAME).parse()?));
         }
@@ -109,14 +105,29 @@ impl Connector for SetupTools {
     }
 
     async fn plan(&self, tool: &Tool, arguments: &Arguments, _: Freshness) -> Result<Plan, Fault> {
-        let (class, reason, action): (_, _, Box<dyn Action>) = match tool.effect {
-            Effect::Reads => (Class::Read, "it lists the set-up", Box::new(self.clone())),
-            Effect::Changes => {
-                let wish = self.wish(tool, arguments).map_err(|invalid| Fault::Invalid(invalid.0))?;
-                (Class::Write, "it changes Gaterook's own set-up", Box::new(Proposal { tools: self.clone(), wish }))
-            }
+        let plan = |class, reason: String, action: Box<dyn Action>| Plan {
+            class,
+            reason: reason.into(),
+            probes_masked: false,
+            on_record: None,
+            is_traceable: false,
+            action,
         };
-        Ok(Plan { class, reason: reason.into(), probes_masked: false, on_record: None, is_traceable: false, action })
+        if tool.effect == Effect::Reads {
+            return Ok(plan(Class::Read, "it lists the set-up".into(), Box::new(self.clone())));
+        }
+        Ok(match self.wish(tool, arguments) {
+            Ok(wish) => plan(
+                Class::Write,
+                "it changes Gaterook's own set-up".into(),
+                Box::new(Proposal { tools: self.clone(), wish }),
+            ),
+            // A URL that is refused may hold a password in a form that masking does not know.
+            Err(why) => Plan {
+                on_record: arguments.text(&URL).map(|_| (URL.name, "(not kept)".into())),
+                ..plan(Class::Forbidden, why.0, Box::new(self.clone()))
+            },
+        })
     }
 
     async fn test(&self) -> Result<Checkup, Fault> {
