@@ -25,9 +25,26 @@ pub enum Address {
 }
 
 words! {
-    /// MariaDB counts as MySQL.
-    Product { Postgres = "postgres", MySql = "mysql", SqlServer = "sqlserver", Oracle = "oracle" }
+    /// MariaDB counts as MySQL, and Valkey as Redis.
+    Product {
+        Postgres = "postgres",
+        MySql = "mysql",
+        SqlServer = "sqlserver",
+        Oracle = "oracle",
+        Mongo = "mongodb",
+        MongoSrv = "mongodb+srv",
+        Redis = "redis",
+    }
 }
+
+impl Product {
+    pub fn is_sql(self) -> bool {
+        !matches!(self, Self::Mongo | Self::MongoSrv | Self::Redis)
+    }
+}
+
+/// A host and its port.
+type Peer = (String, Option<u16>);
 
 /// The decoded parts of a server's URL.
 #[derive(Debug, Clone)]
@@ -37,6 +54,8 @@ pub struct Server {
     /// A name, an IP address, or a path: MySQL's socket, or the directory of PostgreSQL's.
     pub host: String,
     pub port: Option<u16>,
+    /// Other members of its replica set or cluster, or other sentinels.
+    pub peers: Vec<Peer>,
     pub database: Option<String>,
     /// What follows the `?`. The connector knows which keys it takes.
     pub options: BTreeMap<String, String>,
@@ -91,11 +110,17 @@ impl FromStr for Address {
             "mysql" | "mariadb" | "mysql2" => Product::MySql,
             "sqlserver" | "mssql" => Product::SqlServer,
             "oracle" => Product::Oracle,
+            "mongodb" if scheme.eq_ignore_ascii_case("mongodb+srv") => Product::MongoSrv,
+            "mongodb" => Product::Mongo,
+            "redis" | "valkey" => Product::Redis,
+            "rediss" | "valkeys" => {
+                return format!("redis:{rest}{}tls=true", if rest.contains('?') { '&' } else { '?' }).parse();
+            }
             "gaterook" if rest.trim_start_matches('/') == "setup" => return Ok(Self::Setup),
             "sqlite" | "sqlite3" => return sqlite_path(rest).map(Self::Sqlite),
             _ => {
                 return Err(Invalid::new(
-                    "the URL must start with postgres://, mysql://, sqlserver://, oracle:// or sqlite:, \
+                    "the URL must start with postgres://, mysql://, sqlserver://, oracle://, mongodb://, redis:// or sqlite:, \
                      as in postgres://app@localhost/shop",
                 ));
             }
@@ -120,18 +145,30 @@ impl Server {
     }
 
     pub fn port_or_default(&self) -> u16 {
-        self.port.unwrap_or(match self.product {
+        self.port.unwrap_or(self.usual_port())
+    }
+
+    /// Its own host and port, and then its peers'.
+    pub fn hosts(&self) -> impl Iterator<Item = (&str, u16)> {
+        let peers = self.peers.iter().map(|(host, port)| (host.as_str(), port.unwrap_or(self.usual_port())));
+        std::iter::once((self.host.as_str(), self.port_or_default())).chain(peers)
+    }
+
+    fn usual_port(&self) -> u16 {
+        match self.product {
             Product::Postgres => 5432,
             Product::MySql => 3306,
             Product::SqlServer => 1433,
             Product::Oracle => 1521,
-        })
+            Product::Mongo | Product::MongoSrv => 27017,
+            Product::Redis if self.options.contains_key("sentinel") => 26379,
+            Product::Redis => 6379,
+        }
     }
 
     pub fn is_local(&self) -> bool {
-        self.host == "localhost"
-            || self.host.starts_with('/')
-            || self.host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
+        let is_loopback = |host: &str| host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback());
+        self.hosts().all(|(host, _)| host == "localhost" || host.starts_with('/') || is_loopback(host))
     }
 
     fn parse(product: Product, text: &str) -> Result<Self, Invalid> {
@@ -142,6 +179,7 @@ impl Server {
         if after_authority.is_some_and(|tail| tail.contains(['@', '#'])) {
             return Err(Invalid(format!("the URL is ambiguous, as @ or # follows its host: {ENCODE_HINT}")));
         }
+        let (text, peers) = if product.is_sql() { (text.into(), Vec::new()) } else { split_peers(text)? };
         // libpq lets a user stand before no host, and the parser does not.
         let (text, has_no_host) = match text.split_once("@/") {
             Some((user, rest)) => (format!("{user}@none/{rest}"), true),
@@ -180,8 +218,25 @@ impl Server {
             return Err(Invalid::new("the URL names several hosts; give one"));
         }
         let host = if host.starts_with('/') { host } else { host.to_ascii_lowercase() };
-        Ok(Self { product, user, host, port, database, options, password })
+        Ok(Self { product, user, host, port, peers, database, options, password })
     }
+}
+
+/// Takes all hosts but the first out of a URL.
+fn split_peers(text: &str) -> Result<(String, Vec<Peer>), Invalid> {
+    let start = text.rfind('@').or(text.find("//").map(|at| at + 1)).map_or(0, |at| at + 1);
+    let end = text[start..].find(['/', '?']).map_or(text.len(), |at| start + at);
+    let Some((first, others)) = text[start..end].split_once(',') else { return Ok((text.into(), Vec::new())) };
+    let peer = |peer: &str| {
+        let url = Url::parse(&format!("peer://{peer}")).ok()?;
+        Some((url.host_str()?.trim_matches(['[', ']']).to_ascii_lowercase(), url.port()))
+    };
+    let peers = others
+        .split(',')
+        .map(peer)
+        .collect::<Option<_>>()
+        .ok_or_else(|| Invalid::new("one of the URL's hosts is not valid"))?;
+    Ok(([&text[..start], first, &text[end..]].concat(), peers))
 }
 
 fn decode(text: &str) -> Result<String, Invalid> {
@@ -194,8 +249,8 @@ fn decode(text: &str) -> Result<String, Invalid> {
 
 impl PartialEq for Server {
     fn eq(&self, other: &Self) -> bool {
-        (self.product, &self.user, &self.host, self.port, &self.database, &self.options)
-            == (other.product, &other.user, &other.host, other.port, &other.database, &other.options)
+        (self.product, &self.user, &self.host, self.port, &self.peers, &self.database, &self.options)
+            == (other.product, &other.user, &other.host, other.port, &other.peers, &other.database, &other.options)
             && self.password.as_ref().map(ExposeSecret::expose_secret)
                 == other.password.as_ref().map(ExposeSecret::expose_secret)
     }
@@ -218,12 +273,13 @@ impl fmt::Display for Server {
         if let Some(user) = &self.user {
             write!(f, "{}@", encode(user))?;
         }
-        match self.host.parse() {
-            Ok(IpAddr::V6(ip)) => write!(f, "[{ip}]")?,
-            _ => encode(&self.host).fmt(f)?,
-        }
-        if let Some(port) = self.port {
-            write!(f, ":{port}")?;
+        let peers = self.peers.iter().map(|(host, port)| (",", host, port));
+        for (comma, host, port) in std::iter::once(("", &self.host, &self.port)).chain(peers) {
+            match host.parse() {
+                Ok(IpAddr::V6(ip)) => write!(f, "{comma}[{ip}]")?,
+                _ => write!(f, "{comma}{}", encode(host))?,
+            }
+            port.iter().try_for_each(|port| write!(f, ":{port}"))?;
         }
         if let Some(database) = &self.database {
             write!(f, "/{}", encode(database))?;
@@ -248,6 +304,12 @@ mod tests {
             (" postgres://app:pw@[::1]/shop?sslmode=require\n", "postgres://app@[::1]/shop?sslmode=require"),
             ("postgres://localhost?user=a%40b&dbname=my%20db&port=1", "postgres://a%40b@localhost:1/my%20db"),
             ("postgres:///shop?host=/run/postgresql", "postgres://%2Frun%2Fpostgresql/shop"),
+            (
+                "mongodb://app:p%2C@A:1,[::1]:2,b/d?replicaSet=r&retryWrites=true&tls=true",
+                "mongodb://app@a:1,[::1]:2,b/d?replicaset=r&sslmode=verify-full",
+            ),
+            ("mongodb+srv://app@c.example.com/?appName=a&w=majority", "mongodb+srv://app@c.example.com"),
+            ("rediss://:pw@h/2", "redis://h/2?sslmode=verify-full"),
             ("postgres://app@/shop?host=/run", "postgres://app@%2Frun/shop"),
             ("postgresql+psycopg2://app@h/d?sslmode=allow", "postgres://app@h/d?sslmode=prefer"),
             (

@@ -68,6 +68,7 @@ macro_rules! words {
 
         impl $type {
             pub const ALL: &[Self] = &[$(Self::$variant),+];
+            pub const WORDS: &[&str] = &[$($word),+];
 
             pub fn as_str(self) -> &'static str {
                 match self { $(Self::$variant => $word),+ }
@@ -85,8 +86,8 @@ macro_rules! words {
 
             fn from_str(text: &str) -> Result<Self, Self::Err> {
                 Self::ALL.iter().copied().find(|word| word.as_str() == text).ok_or_else(|| {
-                    let words = [$($word),+];
-                    $crate::Invalid(format!("expected one of {}{}", words.join(", "), $crate::suggest(text, words)))
+                    let hint = $crate::suggest(text, Self::WORDS.iter().copied());
+                    $crate::Invalid(format!("expected one of {}{hint}", Self::WORDS.join(", ")))
                 })
             }
         }

@@ -1,5 +1,6 @@
 use crate::{
-    Address, Invalid, Limits, Name, Notify, Overrides, Password, Path, Period, ToolRef, VaultLogin, suggest, words,
+    Address, Invalid, Limits, Name, Notify, Overrides, Password, Path, Period, Product, ToolRef, VaultLogin, suggest,
+    words,
 };
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
@@ -182,16 +183,21 @@ impl Connection {
             // With no mode given, prod is what makes a remote server prove its name.
             let default = if self.env == Env::Prod && !server.is_local() { "verified" } else { "default" };
             let (tls, port) = (server.options.get("sslmode").map_or(default, String::as_str), server.port.unwrap_or(0));
-            format!("{}\0{port}\0{tls}", server.host)
+            // Whoever names the servers decides who gets the password.
+            let peers: String = server.hosts().skip(1).map(|(host, port)| format!("\0{host}\0{port}")).collect();
+            let master = server.options.get("sentinel").map_or(String::new(), |name| format!("\0{name}"));
+            format!("{}\0{port}\0{tls}{peers}{master}", server.host)
         });
         [self.url.scheme(), &place.unwrap_or_default(), self.ca.as_deref().unwrap_or_default()].join("\0")
     }
 
     /// Its `sslmode`, given or not.
     pub fn tls_mode(&self) -> &str {
-        let must_verify = self.ca.is_some() || (self.env == Env::Prod && !self.url.is_local());
-        let given = self.url.server().and_then(|server| server.options.get("sslmode"));
-        given.map_or(if must_verify { "verify-full" } else { "prefer" }, String::as_str)
+        let Some(server) = self.url.server() else { return "disable" };
+        let must_verify =
+            self.ca.is_some() || (self.env == Env::Prod && !server.is_local()) || server.product == Product::MongoSrv;
+        let otherwise = if server.product.is_sql() { "prefer" } else { "disable" };
+        server.options.get("sslmode").map_or(if must_verify { "verify-full" } else { otherwise }, String::as_str)
     }
 
     /// Moves a password that was typed inside the URL to the `password` key.

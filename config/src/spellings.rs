@@ -9,7 +9,9 @@ use std::collections::BTreeMap;
 const IDLE_OPTIONS: &str = "allowpublickeyretrieval autoreconnect cacheprepstmts characterencoding charset \
     client_encoding connection_limit connecttimeout driver keepalives logintimeout parsetime pgbouncer pool_timeout \
     preparethreshold rewritebatchedinserts rewritebatchedstatements servertimezone serverversion sockettimeout tcpkeepalive \
-    useserverprepstmts useunicode zerodatetimebehavior";
+    useserverprepstmts useunicode zerodatetimebehavior \
+    appname compressors connecttimeoutms journal maxidletimems maxpoolsize minpoolsize retryreads retrywrites \
+    serverselectiontimeoutms sockettimeoutms uuidrepresentation w wtimeoutms";
 
 pub(crate) fn as_url(text: &str) -> Result<String, Invalid> {
     let has_plus = |option: &str| option.starts_with("password=") && option.contains('+');
@@ -92,11 +94,13 @@ pub(crate) fn in_our_words(
         Some("false" | "no" | "0" | "optional") => Ok(Some(false)),
         Some(_) => Err(Invalid(format!("the URL's {key} must be true or false"))),
     };
-    let encrypts = [flag("ssl")?, flag("usessl")?, flag("requiressl")?.filter(|is| *is), flag("encrypt")?]
-        .into_iter()
-        .flatten()
-        .max();
-    let verifies = [flag("trustservercertificate")?.map(|trusts| !trusts), flag("verifyservercertificate")?];
+    let encrypts =
+        [flag("ssl")?, flag("tls")?, flag("usessl")?, flag("requiressl")?.filter(|is| *is), flag("encrypt")?]
+            .into_iter()
+            .flatten()
+            .max();
+    let trusts = [flag("trustservercertificate")?, flag("tlsallowinvalidcertificates")?, flag("tlsinsecure")?];
+    let verifies = [trusts.into_iter().flatten().max().map(|trusts| !trusts), flag("verifyservercertificate")?];
     let implied = match (encrypts, verifies.into_iter().flatten().max()) {
         // SQL Server still encrypts the login.
         (Some(false), _) if product != Product::SqlServer => Some("disable"),
@@ -108,7 +112,7 @@ pub(crate) fn in_our_words(
     for (key, value) in given.into_iter().filter(|(key, _)| !IDLE_OPTIONS.split_whitespace().any(|idle| idle == key)) {
         let (key, value) = match key.replace(['_', '-', ' '], "").as_str() {
             "sslmode" => ("sslmode", tls_mode(&value)),
-            "sslca" => ("sslrootcert", value),
+            "sslca" | "tlscafile" => ("sslrootcert", value),
             "sslcert" => ("sslcert", value),
             "sslkey" => ("sslkey", value),
             "applicationname" => ("application_name", value),

@@ -6,6 +6,7 @@ use gaterook_api::effect::Preview;
 use gaterook_api::{Checkup, Class, Reach, Routine};
 use gaterook_config::Password;
 use secrecy::SecretString;
+use serde_json::Value;
 use std::borrow::Cow;
 
 #[async_trait]
@@ -68,11 +69,37 @@ pub struct Plan {
     pub reason: Cow<'static, str>,
     /// It is unverified only because its result would depend on a masked field.
     pub probes_masked: bool,
-    /// An argument, and what the audit keeps of it, if it holds a masked field's values.
-    pub on_record: Option<(&'static str, String)>,
+    /// Each argument that holds a masked field's values, and what the audit keeps of it.
+    pub on_record: Vec<(&'static str, Value)>,
     /// It is one transaction that names itself before it commits. If it never did, it changed nothing.
     pub is_traceable: bool,
     pub action: Box<dyn Action>,
+}
+
+impl Plan {
+    pub fn new(class: Class, reason: impl Into<Cow<'static, str>>, action: impl Action + 'static) -> Self {
+        Self {
+            class,
+            reason: reason.into(),
+            probes_masked: false,
+            on_record: Vec::new(),
+            is_traceable: false,
+            action: Box::new(action),
+        }
+    }
+
+    pub fn forbidden(reason: impl Into<Cow<'static, str>>) -> Self {
+        Self::new(Class::Forbidden, reason, Never)
+    }
+}
+
+struct Never;
+
+#[async_trait]
+impl Action for Never {
+    async fn execute(self: Box<Self>, _: Permit) -> Result<Output, Fault> {
+        Err(Fault::Invalid("it is forbidden".into()))
+    }
 }
 
 #[async_trait]

@@ -4,6 +4,7 @@
 //! hands a [`Permit`] to a [`Connector`]. Whatever comes back leaves as [`Masked`] text.
 
 mod breaker;
+mod bytes;
 mod catalog;
 mod connector;
 mod decision;
@@ -12,7 +13,9 @@ mod ledger;
 mod levels;
 mod mask;
 mod output;
+mod page;
 mod permit;
+mod recent;
 mod reply;
 mod request;
 mod terms;
@@ -20,21 +23,24 @@ mod throttle;
 mod tool;
 
 pub use breaker::Breaker;
+pub use bytes::{bytes_of, text_or_hex};
 pub use catalog::{Catalog, Client, ClientId, Overlay, PLAYGROUND, Upstream};
 pub use connector::{Action, Connector, Fate, Fault, Freshness, Plan, Secrets};
 pub use decision::{Decision, Standing, decide};
 pub use gateway::{Call, Gateway, UnknownTool};
 pub use ledger::{Approvals, Audit, Durable, Image, ImageState, Selection, StoreError, Submitted};
-pub use mask::{Learnt, Masker, Recalled, is_sensitive_name, is_weak_secret, markers};
+pub use mask::{Learnt, MASKED, Masker, Recalled, SECRET, is_sensitive_name, is_weak_secret, markers};
 pub use output::{Cell, Concealment, Output, Step, Table};
+pub use page::{Entry, Excerpt, Page};
 pub use permit::{Budget, Permit, Prepared};
+pub use recent::Recent;
 pub use reply::{Masked, Reply};
 pub use request::{MAX_WAITING, Request};
 pub use terms::{Capture, Tally, Terms, beyond};
 pub use tool::{Arguments, Effect, Kind, Listing, Param, Tool};
 
 /// SHA-256 of several fields, each with its length so that no two lists share a digest.
-fn digest(fields: &[&[u8]]) -> String {
+pub fn digest(fields: &[&[u8]]) -> String {
     let mut context = ring::digest::Context::new(&ring::digest::SHA256);
     for field in fields {
         context.update(&(field.len() as u64).to_be_bytes());

@@ -1,5 +1,6 @@
 //! What a connector returns, before masking. Nothing here can be shown to a client.
 
+use crate::{Excerpt, Page};
 use data_encoding::HEXLOWER;
 use gaterook_config::Path;
 use serde_json::{Map, Value};
@@ -11,6 +12,8 @@ pub enum Output {
     /// A change that was committed.
     Changed(Vec<Step>),
     Document(Map<String, Value>),
+    Page(Page),
+    Excerpt(Excerpt),
 }
 
 /// One statement of a change, or one set of rows from a procedure.
@@ -18,6 +21,12 @@ pub struct Step {
     /// Absent where the server gives no count, as for DDL.
     pub rows_changed: Option<u64>,
     pub returned: Option<Table>,
+}
+
+impl Output {
+    pub fn changed(rows: u64) -> Self {
+        Self::Changed(vec![Step { rows_changed: Some(rows), returned: None }])
+    }
 }
 
 impl Step {

@@ -1,5 +1,5 @@
 use crate::gateway::{Journal, Recorded};
-use crate::{Fault, Table, Terms};
+use crate::{Cell, Fault, Page, Table, Terms};
 use gaterook_api::{CallId, Class};
 use gaterook_config::Limits;
 use std::ops::Deref;
@@ -106,5 +106,24 @@ impl Budget {
     pub fn table(&self, rows_asked: Option<u64>) -> Table {
         let rows = u64::from(self.limits.max_rows).min(rows_asked.unwrap_or(u64::MAX));
         Table::new(rows as usize, self.limits.max_result_bytes as usize)
+    }
+
+    /// A table of as many of these as fit.
+    pub fn column(&self, name: &str, values: impl IntoIterator<Item = String>) -> Table {
+        let mut table = self.table(None);
+        table.add_column(name, "text");
+        for value in values {
+            if !table.start_row() {
+                break;
+            }
+            table.push(Cell::Text(&value));
+        }
+        table
+    }
+
+    /// An empty page whose list has this name.
+    pub fn page(&self, name: &'static str, asked: Option<u64>) -> Page {
+        let entries = u64::from(self.limits.max_rows).min(asked.unwrap_or(u64::MAX));
+        Page::new(name, entries as usize, self.limits.max_result_bytes as usize)
     }
 }

@@ -167,10 +167,7 @@ impl Request {
     /// The reviewer sees the action whole. Only stored secrets are hidden, as no API returns one.
     pub(crate) fn view(&self, masker: &Masker) -> RequestView {
         let hide = |text: &str| masker.secrets_only(text);
-        let shown = |(name, value)| match value {
-            Value::String(text) => (name, hide(&text).into()),
-            other => (name, other),
-        };
+        let shown = |(name, value)| (name, masker.secrets_only_in(value));
         RequestView {
             id: self.id,
             state: self.state,

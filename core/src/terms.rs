@@ -81,11 +81,12 @@ impl Tally<'_> {
         };
         if rows > most {
             let ceiling = if most > reviewed { format!(", with a ceiling of {most}") } else { String::new() };
-            let rows = show::count(rows, "row");
+            let rows = show::count(rows, real.noun());
             Err(beyond(&format!("it would {verb} {rows} of {target}, where the review showed {reviewed}{ceiling}")))
         } else if bound.is_some() && bound != real.fingerprint.as_ref() {
             Err(beyond(&format!(
-                "the rows of {target} that it would {verb} are no longer the ones that were reviewed, or their values have changed"
+                "the {}s of {target} that it would {verb} are no longer the ones that were reviewed, or their values have changed",
+                real.noun()
             )))
         } else {
             Ok(())

@@ -1,6 +1,6 @@
 //! A tool is declared once, and both its JSON Schema and the check of its arguments come from that.
 
-use crate::Recalled;
+use crate::{Fault, Recalled};
 use gaterook_api::ParamView;
 use gaterook_config::{Mode, suggest};
 use serde::Serialize;
@@ -33,10 +33,22 @@ pub struct Param {
 
 #[derive(Debug, Clone, Copy, Serialize)]
 pub enum Kind {
-    Text { max_bytes: usize },
-    Count { least: u64 },
+    Text {
+        max_bytes: usize,
+    },
+    Count {
+        least: u64,
+    },
     Flag,
+    /// One of these words.
+    Choice(&'static [&'static str]),
+    Object,
+    Objects,
+    Texts,
 }
+
+/// For an argument that is an object or a list.
+const MAX_JSON_BYTES: usize = 1 << 20;
 
 impl Param {
     pub const fn required(name: &'static str, kind: Kind, description: &'static str) -> Self {
@@ -59,6 +71,17 @@ impl Param {
             }
             (Kind::Text { .. }, Value::String(_)) | (Kind::Flag, Value::Bool(_)) => Ok(()),
             (Kind::Count { least }, _) if whole(value).is_some_and(|count| count >= least) => Ok(()),
+            (Kind::Choice(words), _) if value.as_str().is_some_and(|word| words.contains(&word)) => Ok(()),
+            (Kind::Choice(words), _) => Err(format!("`{name}` must be one of {}", words.join(", "))),
+            (Kind::Object | Kind::Objects | Kind::Texts, _) if value.to_string().len() > MAX_JSON_BYTES => {
+                Err(format!("`{name}` is over the limit of {}", size(MAX_JSON_BYTES)))
+            }
+            (Kind::Object, Value::Object(_)) => Ok(()),
+            (Kind::Objects, Value::Array(items)) if items.iter().all(Value::is_object) => Ok(()),
+            (Kind::Texts, Value::Array(items)) if items.iter().all(Value::is_string) => Ok(()),
+            (Kind::Object, _) => Err(format!("`{name}` must be a JSON object, with every key in double quotes")),
+            (Kind::Objects, _) => Err(format!("`{name}` must be a JSON array of objects")),
+            (Kind::Texts, _) => Err(format!("`{name}` must be a JSON array of strings")),
             (Kind::Text { .. }, _) => Err(format!("`{name}` must be a string")),
             (Kind::Count { least }, _) => Err(format!("`{name}` must be an integer, {least} or more")),
             (Kind::Flag, _) => Err(format!("`{name}` must be true or false")),
@@ -96,7 +119,7 @@ impl Tool {
     pub(crate) fn param_views(&self) -> Vec<ParamView> {
         let view = |param: &Param| ParamView {
             name: param.name.into(),
-            is_text: matches!(param.kind, Kind::Text { .. }),
+            is_text: matches!(param.kind, Kind::Text { .. } | Kind::Choice(_)),
             description: param.description.into(),
         };
         self.routed_params().filter(|param| param.name != CONNECTION.name).map(view).collect()
@@ -132,12 +155,17 @@ impl Listing {
                 [only] => (format!("Optional, as only {only} fits"), false),
                 several => (format!("One of: {}", several.join(", ")), true),
             };
-            let kind = match param.kind {
-                Kind::Text { .. } => "string",
-                Kind::Count { .. } => "integer",
-                Kind::Flag => "boolean",
+            let mut schema = match param.kind {
+                Kind::Text { .. } => json!({"type": "string"}),
+                Kind::Count { .. } => json!({"type": "integer"}),
+                Kind::Flag => json!({"type": "boolean"}),
+                Kind::Choice(words) => json!({"type": "string", "enum": words}),
+                Kind::Object => json!({"type": "object"}),
+                Kind::Objects => json!({"type": "array", "items": {"type": "object"}}),
+                Kind::Texts => json!({"type": "array", "items": {"type": "string"}}),
             };
-            properties.insert(param.name.into(), json!({"type": kind, "description": description}));
+            schema["description"] = description.into();
+            properties.insert(param.name.into(), schema);
             required.extend(needed.then_some(param.name));
         }
         let schema = Map::from_iter([
@@ -170,8 +198,12 @@ impl Arguments {
             };
             // Some models send null for what they leave out.
             if !value.is_null() {
-                param.check(value)?;
-                checked.insert(name.clone(), value.clone());
+                // And some send an object or a list as its JSON text.
+                let is_nested = matches!(param.kind, Kind::Object | Kind::Objects | Kind::Texts);
+                let parsed = value.as_str().filter(|_| is_nested).and_then(|text| serde_json::from_str(text).ok());
+                let value = parsed.unwrap_or_else(|| value.clone());
+                param.check(&value)?;
+                checked.insert(name.clone(), value);
             }
         }
         match params.into_iter().find(|param| param.required && !checked.contains_key(param.name)) {
@@ -182,6 +214,27 @@ impl Arguments {
 
     pub fn text(&self, param: &Param) -> Option<&str> {
         self.values.get(param.name)?.as_str()
+    }
+
+    pub fn json(&self, param: &Param) -> Option<&Value> {
+        self.values.get(param.name)
+    }
+
+    /// For a tool whose operations each take only some of its parameters.
+    pub fn expect(&self, operation: &str, among: &[Param], needed: &[Param], optional: &[Param]) -> Result<(), Fault> {
+        let is_in = |list: &[Param], param: &Param| list.iter().any(|it| it.name == param.name);
+        among.iter().try_for_each(|param| match self.json(param) {
+            None if is_in(needed, param) => Err(Fault::Invalid(format!("{operation} needs `{}`", param.name))),
+            Some(_) if !is_in(needed, param) && !is_in(optional, param) => {
+                Err(Fault::Invalid(format!("{operation} takes no `{}`", param.name)))
+            }
+            _ => Ok(()),
+        })
+    }
+
+    /// The text with each tag's value in its place.
+    pub fn untagged(&self, text: &str) -> String {
+        self.tags.iter().fold(text.into(), |text, tag| text.replace(&tag.marker, &tag.value))
     }
 
     pub fn count(&self, param: &Param) -> Option<u64> {

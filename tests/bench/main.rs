@@ -12,13 +12,19 @@ mod changes;
 mod dashboard;
 mod masking;
 mod sql;
+mod stores;
 
 use std::time::{Duration, Instant};
 
 fn main() {
     let only: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    let parts: [(_, fn()); _] =
-        [("masking", masking::run), ("audit", audit::run), ("sql", sql::run), ("changes", changes::run)];
+    let parts: [(_, fn()); _] = [
+        ("masking", masking::run),
+        ("audit", audit::run),
+        ("sql", sql::run),
+        ("changes", changes::run),
+        ("stores", stores::run),
+    ];
     for (name, run) in parts.into_iter().filter(|(name, _)| only.is_empty() || only.iter().any(|o| o == name)) {
         println!("\n{name}");
         run();

@@ -48,13 +48,14 @@ fn all_else_in_the_file_stays_as_it_was() {
     let rook = Rook::serving(&database);
     let zed = "// Mine\n{\n\t\"theme\": \"Ayu\", /* dark */\n\t\"size\": 1.50,\n\t\"context_servers\": {\n\t\t// Work\n\t\t\
                \"other\": { \"command\": \"é\\u00e9\" }, // keep\n\t},\n}\n";
-    let codex = "# Mine\nmodel   = 'o'\n\n[mcp_servers.other] # work\ncommand = \"a\"\nargs = [ 'b',\n  'c' ]\n\n# Last\n[tui]\nx = 1\n";
+    let codex = "# Mine\nfoo.a = 1\nmodel   = 'canary'\nfoo.c = 3\n\n[mcp_servers.other] # work\ncommand = \"a\"\nargs = [ 'b',\n  'c' ]\n\n# Last\n[tui]\nx = 1\n# y = 2\n";
     for (app, name, clean) in [("zed", ".config/zed/settings.json", zed), ("codex", ".codex/config.toml", codex)] {
         for original in [clean.into(), format!("\u{feff}{}", clean.replace('\n', "\r\n"))] {
             let (file, link) = (rook.write("dotfiles/settings", &original), rook.write(name, ""));
             fs::remove_file(&link).and_then(|()| std::os::unix::fs::symlink(&file, &link)).unwrap();
             fs::set_permissions(&file, PermissionsExt::from_mode(0o640)).unwrap();
-            assert_has!(rook.fails(2, &install(app)[..5]), "\n+");
+            let diff = rook.fails(2, &install(app)[..5]);
+            assert!(diff.contains("\n+") && !diff.contains("keep") && !diff.contains("canary"), "{diff}");
             assert_eq!((fs::read_to_string(&file).unwrap(), live_clients(&rook).len()), (original.clone(), 1));
 
             let said = rook.ok(&install(app));
@@ -101,6 +102,8 @@ fn a_file_that_cannot_be_edited_safely_is_left_alone() {
     }
     assert_eq!(live_clients(&rook), ["agent"]);
     rook.ok(&install("cursor"));
+    assert_has!(rook.fails(1, &["client", "uninstall", "cursor", "--file", "typo.json", "--yes"]), "no client");
+    assert_eq!(live_clients(&rook), ["agent", "cursor"]);
     rook.write(".cursor/mcp.json", "{");
     assert_has!(rook.fails(1, &["client", "uninstall", "cursor", "--yes"]), "Revoked");
     assert_eq!(live_clients(&rook), ["agent"]);

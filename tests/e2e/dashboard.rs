@@ -96,7 +96,7 @@ fn it_unlocks_the_daemon_follows_a_restart_and_locks() {
     rook.agent().propose(SHIP);
     dashboard.sees("1 waiting");
     rook.crash();
-    dashboard.sees("reconnects by itself");
+    dashboard.sees("No daemon");
     rook.start_locked();
     dashboard.approve().sees("1 row changed").press("L").sees("Passphrase");
     rook.agent().propose(SHIP);

@@ -35,6 +35,14 @@ fn it_asks_each_server_what_the_login_can_do_and_which_database_it_is() {
         database.run(&format!("REVOKE UPDATE (status) ON orders FROM {user}"));
         assert_has!(rook.ok(&["doctor"]), "Nothing was found");
 
+        let role = if database.engine.is_mysql() {
+            format!("CREATE ROLE r{user}; GRANT FILE ON *.* TO r{user}; GRANT r{user}")
+        } else {
+            "GRANT pg_read_server_files".into()
+        };
+        database.run(&format!("{role} TO {user}"));
+        assert_eq!(found(&rook, "superuser").len(), 1);
+
         let other = database.engine.shop().unwrap();
         rook.ok(&["connection", "add", "other", &other.url(), "--env", "prod"]);
         assert_eq!((found(&rook, "same-as-prod").len(), found(&rook, "prod-per-user").len()), (0, 1));
@@ -43,6 +51,8 @@ fn it_asks_each_server_what_the_login_can_do_and_which_database_it_is() {
             found(&rook, "same-as-prod").concat(),
             "`shop` has dev's rules, but is the same database as prod connection `live`"
         );
+        rook.ok(&["connection", "add", "beside", &database.engine.shop().unwrap().url()]);
+        assert_eq!(found(&rook, "same-as-prod").concat().contains("can reach"), database.engine.is_mysql());
     }
 }
 
@@ -92,6 +102,11 @@ fn it_finds_weak_tls_open_files_direct_servers_and_copies() {
         assert_has!(copies, place);
     }
     assert_eq!(copies.lines().count(), 3);
+    std::os::unix::fs::symlink(rook.home(), rook.home().with_file_name("project/link")).unwrap();
+    assert_has!(rook.fails(1, &["doctor", "--scan", "project"]), "1 linked folder");
+    rook.ok(&["client", "install", "claude-code", "--yes"]);
+    rook.write(".claude.json", "{}");
+    assert_has!(found(&rook, "direct-access")[0], ".bak");
     rook.stop();
     assert_has!(rook.fails(4, &["doctor"]), "agent.grant");
 }

@@ -36,8 +36,10 @@ fn init_takes_flags_and_the_daemon_starts_and_stops_by_command() {
     assert_has!(rook.fails(2, &["init", "--url", "postgres://app@db.invalid/shop"]), "--env");
     assert_has!(rook.fails(4, &["service", "start"]), "gaterook init");
     let listen = ["--listen", "127.0.0.1:0"];
-    let init = rook.json(&[&["init", "--no-keyring", "--url", &database.url(), "--app", "zed"], &listen[..]].concat());
-    assert!(init["recovery_code"].is_string());
+    let wrong = [&["init", "--no-keyring", "--url", "sqlite:typo.db", "--app", "zed"], &listen[..]].concat();
+    assert_has!(rook.fails(1, &wrong), "again to go on");
+    rook.ok(&["init", "--url", &database.url(), "--app", "zed"]);
+    assert_has!(rook.fails(1, &["init"]), "already");
     let mut agent = Agent::bridge(&rook, "zed", REVISIONS[3]);
     assert_eq!(agent.query("SELECT 1")["rows"], json!([[1]]));
 

@@ -1,41 +1,11 @@
 //! TLS, poolers, restarts and unusual servers.
 
 use crate::harness::proxy::Flow;
-use crate::harness::server::{PGBOUNCER, POSTGRES};
+use crate::harness::server::{PGBOUNCER, POSTGRES, certificates};
 use crate::harness::*;
 use serde_json::json;
-use std::os::unix::fs::PermissionsExt;
-use std::process::Command;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
-use tempfile::TempDir;
-
-/// A CA, with certificates from it for `localhost` and for the user `app`; another CA; and one of X.509 version 1.
-fn certificates() -> Option<TempDir> {
-    const SCRIPT: &str = r#"set -e
-        key='-newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes'
-        for ca in ca other; do openssl req -x509 $key -subj /CN=$ca -keyout $ca.key -out $ca.crt; done
-        for pair in server:localhost client:app; do
-            name=${pair%:*}
-            echo "subjectAltName=DNS:${pair#*:}" >extensions
-            openssl req $key -subj "/CN=${pair#*:}" -keyout $name.key -out request
-            openssl x509 -req -in request -CA ca.crt -CAkey ca.key -CAcreateserial -extfile extensions -out $name.crt
-        done
-        openssl req -newkey rsa:2048 -nodes -subj /CN=old -keyout old.key -out request
-        openssl x509 -req -in request -signkey old.key -out old.crt
-        chmod 644 ./*"#;
-    let directory = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o755)).tempdir_in("/tmp").unwrap();
-    let made = Command::new("sh").args(["-c", SCRIPT]).current_dir(&directory).output().unwrap();
-    if made.status.success() { Some(directory) } else { missing("openssl") }
-}
-
-/// What `connection test` says of a URL.
-fn test(rook: &Rook, url: &str) -> String {
-    rook.run(&["connection", "remove", "shop", "--yes"]);
-    let added = rook.run(&["connection", "add", "shop", url, "--env", "dev"]);
-    assert_eq!(added.code, 0, "{added:?}");
-    added.stderr
-}
 
 #[test]
 fn each_tls_mode_checks_what_it_says_and_a_client_can_show_a_certificate() {
@@ -61,13 +31,13 @@ fn each_tls_mode_checks_what_it_says_and_a_client_can_show_a_certificate() {
             (&by_name, format!("sslmode=verify-full&sslrootcert={pki}/ca.crt"), "answers"),
             (&by_name, format!("sslmode=require&sslrootcert={pki}/other.crt"), "not from a CA that is trusted"),
         ] {
-            assert_has!(test(&rook, &format!("{url}?{options}")), said);
+            assert_has!(rook.test(&format!("{url}?{options}")), said);
         }
         if engine == Engine::MySql {
             // With no TLS and nothing cached, the password goes under the server's RSA key.
             database.run("FLUSH PRIVILEGES");
         }
-        assert_has!(test(&rook, &format!("{by_address}?sslmode=disable")), "answers");
+        assert_has!(rook.test(&format!("{by_address}?sslmode=disable")), "answers");
         if engine == Engine::MySql {
             database.run("FLUSH PRIVILEGES");
         }
@@ -76,9 +46,9 @@ fn each_tls_mode_checks_what_it_says_and_a_client_can_show_a_certificate() {
         if engine.is_mysql() {
             database.run("ALTER USER app REQUIRE X509");
         }
-        assert_has!(test(&rook, &format!("{guarded}?sslmode=require")), "cannot log in");
+        assert_has!(rook.test(&format!("{guarded}?sslmode=require")), "cannot log in");
         assert_has!(
-            test(&rook, &format!("{guarded}?sslmode=require&sslcert={pki}/client.crt&sslkey={pki}/client.key")),
+            rook.test(&format!("{guarded}?sslmode=require&sslcert={pki}/client.crt&sslkey={pki}/client.key")),
             "answers"
         );
         let export = rook.ok(&["config", "export"]);
@@ -100,10 +70,10 @@ fn an_old_or_self_signed_certificate_works_and_a_server_with_none_is_refused_whe
     for options in
         ["sslmode=prefer".into(), "sslmode=require".into(), format!("sslmode=verify-ca&sslrootcert={pki}/old.crt")]
     {
-        assert_has!(test(&rook, &format!("{url}?{options}")), "answers");
+        assert_has!(rook.test(&format!("{url}?{options}")), "answers");
     }
     for database in [Engine::Postgres, Engine::MariaDb].into_iter().filter_map(Engine::empty) {
-        assert_has!(test(&rook, &format!("{}?sslmode=require", database.url())), "offers no TLS");
+        assert_has!(rook.test(&format!("{}?sslmode=require", database.url())), "offers no TLS");
     }
 }
 
@@ -208,7 +178,7 @@ fn sql_server_and_oracle_name_what_is_wrong_with_an_address() {
     for scheme in ["sqlserver", "oracle"] {
         // A port that nothing listens on, and one where something else does.
         for port in [server::free_port(), other.port()] {
-            let said = test(&rook, &format!("{scheme}://app:canary-77@127.0.0.1:{port}/shop?connect_timeout=2"));
+            let said = rook.test(&format!("{scheme}://app:canary-77@127.0.0.1:{port}/shop?connect_timeout=2"));
             assert!(said.contains("cannot log in at 127.0.0.1") && !said.contains("canary"), "{said}");
         }
     }

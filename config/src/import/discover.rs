@@ -2,17 +2,18 @@
 
 use super::{Findings, Found, Setting};
 use crate::address::COMPONENT;
-use crate::{Address, Invalid, Name};
+use crate::{Address, Invalid, Name, Product};
 use percent_encoding::utf8_percent_encode;
 use secrecy::{ExposeSecret, SecretString};
 use std::collections::BTreeMap;
 
 const MAX_CONNECTIONS: usize = 100;
-const SCHEMES: [&str; 7] = ["postgres", "mysql", "mariadb", "sqlserver", "mssql", "oracle", "sqlite"];
+const SCHEMES: [&str; 10] =
+    ["mongodb", "redis", "valkey", "postgres", "mysql", "mariadb", "sqlserver", "mssql", "oracle", "sqlite"];
 /// These end a key that holds a URL.
 const URL_WORDS: [&str; 6] = ["url", "uri", "dsn", "jdbc", "connection", "string"];
 /// These say nothing of which database it is.
-const IDLE_WORDS: [&str; 6] = ["db", "database", "datasource", "spring", "hikari", "quarkus"];
+const IDLE_WORDS: [&str; 8] = ["db", "database", "datasource", "spring", "hikari", "quarkus", "data", "mongo"];
 
 const LIBPQ: [&str; 6] = ["HOST", "PORT", "USER", "PASSWORD", "DATABASE", "SSLMODE"];
 /// They log in as the data source does.
@@ -143,7 +144,7 @@ impl Settings {
             if let Some(mode) = self.part(stem, &["sslmode", "ssl mode"])? {
                 server.options.entry("sslmode".into()).or_insert(crate::spellings::tls_mode(mode));
             }
-            if server.user.is_none() {
+            if server.user.is_none() && server.product.is_sql() {
                 return Err(setting.error("neither the URL nor a key beside it names a user"));
             }
         }
@@ -166,9 +167,15 @@ impl Address {
     pub fn name(&self) -> Result<Name, Invalid> {
         let database = match self {
             Self::Sqlite(path) => path.file_stem().map(|stem| stem.display().to_string()),
-            _ => self.server().and_then(|server| server.database.clone()),
+            _ => self
+                .server()
+                .filter(|server| server.product != Product::Redis)
+                .and_then(|server| server.database.clone()),
         };
-        words(&database.unwrap_or_default().to_lowercase()).join("_").parse().or_else(|_| self.scheme().parse())
+        words(&database.unwrap_or_default().to_lowercase())
+            .join("_")
+            .parse()
+            .or_else(|_| self.scheme().trim_end_matches("+srv").parse())
     }
 }
 

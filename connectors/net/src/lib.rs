@@ -1,8 +1,12 @@
 //! How a connector reaches a server. Drivers are kept away from the network, so that TLS is decided in one place
 //! and no ambient setting changes it.
 
+mod login;
+mod metered;
 mod tls;
 
+pub use login::Login;
+pub use metered::{Meter, Metered};
 pub use tls::{Identity, Tls, TlsMode};
 
 use gaterook_config::Server;

@@ -5,7 +5,6 @@ mod discovery;
 mod effect;
 mod engine;
 mod guard;
-mod recent;
 mod statement;
 mod tools;
 #[cfg(feature = "unclassified")]

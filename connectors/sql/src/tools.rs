@@ -168,15 +168,8 @@ impl Connector for Sql {
             text if text.contains('\0') => Err(Fault::Invalid(format!("`{}` holds a NUL character", param.name))),
             text => Ok(text),
         };
-        let job = |work| Box::new(Job { database: self.0.clone(), work });
-        let looking = |work| Plan {
-            class: Class::Read,
-            reason: "it reads the catalogue".into(),
-            probes_masked: false,
-            on_record: None,
-            is_traceable: false,
-            action: job(work),
-        };
+        let job = |work| Job { database: self.0.clone(), work };
+        let looking = |work| Plan::new(Class::Read, "it reads the catalogue", job(work));
         let statements = match tool.name {
             LIST_TABLES => return Ok(looking(Work::List(text(&PATTERN)?.into()))),
             DESCRIBE_TABLE => return Ok(looking(Work::Describe(text(&TABLE)?.trim().into()))),
@@ -186,14 +179,16 @@ impl Connector for Sql {
         let texts = statements.iter().map(|statement| statement.on_record.as_ref().unwrap_or(&statement.text).as_str());
         let differs = statements.iter().any(|statement| statement.on_record.is_some());
         Ok(Plan {
-            class,
-            reason: reason.into(),
             probes_masked: statements.iter().all(|statement| statement.probes_masked),
-            on_record: differs.then(|| (SQL.name, texts.collect::<Vec<_>>().join(";\n"))),
+            on_record: Vec::from_iter(differs.then(|| (SQL.name, texts.collect::<Vec<_>>().join(";\n").into()))),
             is_traceable: class.changes()
                 && self.is_traceable()
                 && statements.iter().all(|statement| statement.rollback == Rollback::Whole),
-            action: job(Work::Run { statements, rows: arguments.count(&LIMIT).unwrap_or(DEFAULT_ROWS) }),
+            ..Plan::new(
+                class,
+                reason,
+                job(Work::Run { statements, rows: arguments.count(&LIMIT).unwrap_or(DEFAULT_ROWS) }),
+            )
         })
     }
 
@@ -209,14 +204,8 @@ impl Connector for Sql {
     }
 
     async fn undo(&self, image: &[u8]) -> Result<Plan, Fault> {
-        Ok(Plan {
-            class: Class::Write,
-            reason: "it puts rows back as they were".into(),
-            probes_masked: false,
-            on_record: None,
-            is_traceable: self.is_traceable(),
-            action: Box::new(Job { database: self.0.clone(), work: Work::Undo(Undo::new(image)?) }),
-        })
+        let job = Job { database: self.0.clone(), work: Work::Undo(Undo::new(image)?) };
+        Ok(Plan { is_traceable: self.is_traceable(), ..Plan::new(Class::Write, "it puts rows back as they were", job) })
     }
 
     async fn fate(&self, transaction: &str) -> Result<Fate, Fault> {

@@ -27,6 +27,10 @@ words! {
     Verb { Insert = "insert", Update = "update", Delete = "delete" }
 }
 
+words! {
+    Unit { Document = "document", Key = "key" }
+}
+
 impl Verb {
     /// What takes it back.
     pub fn opposite(self) -> Self {
@@ -45,6 +49,9 @@ pub struct Impact {
     pub step: usize,
     pub target: String,
     pub verb: Verb,
+    /// What is counted, if not rows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unit: Option<Unit>,
     pub count: Count,
     pub out_of: Count,
     /// It follows from a change to another target.
@@ -107,6 +114,10 @@ impl Field {
 }
 
 impl Impact {
+    pub fn noun(&self) -> &'static str {
+        self.unit.map_or("row", Unit::as_str)
+    }
+
     /// Whether an approval binds it exactly, and not by a ceiling.
     pub fn is_few(&self) -> bool {
         self.count.exact().is_some_and(|rows| rows <= MAX_BOUND_ROWS)
@@ -117,6 +128,7 @@ impl Impact {
             step,
             target: target.into(),
             verb,
+            unit: None,
             count,
             out_of: Count::Unknown,
             cascade: false,

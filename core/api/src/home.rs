@@ -26,7 +26,7 @@ impl Home {
     pub fn locate(given: Option<&Path>) -> Result<Self, Failure> {
         let path = given.map(Path::to_owned).or_else(|| Some(std::env::home_dir()?.join(".gaterook")));
         path.and_then(|path| std::path::absolute(path).ok())
-            .map(|path| Self { path, shared: None })
+            .map(|path| Self { path: path.components().collect(), shared: None })
             .ok_or_else(|| FailureKind::Usage.because("cannot tell where the home is; pass --home"))
     }
 

@@ -216,7 +216,7 @@ pub struct ToolView {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ParamView {
     pub name: String,
-    /// If not, its value is a number or a flag.
+    /// If not, its value is JSON.
     pub is_text: bool,
     pub description: String,
 }
@@ -236,6 +236,8 @@ pub struct Reach {
     pub can_write: bool,
     /// Two connections that share one of these lead to one database, or to physical copies of it.
     pub identities: BTreeSet<String>,
+    /// Those of the other databases that it can name in a query.
+    pub neighbours: BTreeSet<String>,
 }
 
 /// A stored secret, found in one of the texts that were asked about.

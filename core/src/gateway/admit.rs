@@ -31,7 +31,7 @@ pub(super) struct Attempt<'a> {
     pub masker: Masker,
     pub connection: Option<Name>,
     pub class: Option<Class>,
-    on_record: Option<(&'static str, String)>,
+    on_record: Vec<(&'static str, Value)>,
 }
 
 /// A call that may run or wait.
@@ -62,7 +62,7 @@ impl<'a> Attempt<'a> {
             masker,
             connection: None,
             class: None,
-            on_record: None,
+            on_record: Vec::new(),
         })
     }
 
@@ -76,7 +76,7 @@ impl<'a> Attempt<'a> {
         const UNCHECKED_BYTES: usize = 2048;
         let masker = &self.masker;
         let mut arguments = Value::Object(self.call.arguments.clone());
-        self.on_record.iter().for_each(|(name, text)| arguments[name] = text.as_str().into());
+        self.on_record.iter().for_each(|(name, value)| arguments[name] = value.clone());
         Pass::new(masker).value(&mut arguments);
         let brief = |text: &str| {
             let mut text = masker.text(text).into_owned();
@@ -189,7 +189,9 @@ impl Gateway {
         const MAX_TAGS: usize = 100;
         let mut tags = std::collections::BTreeMap::new();
         for param in tool.params {
-            for marker in markers(arguments.text(param).unwrap_or_default()) {
+            let nested =
+                arguments.json(param).filter(|value| value.is_object() || value.is_array()).map(Value::to_string);
+            for marker in markers(nested.as_deref().or(arguments.text(param)).unwrap_or_default()) {
                 if !marker.contains(':') {
                     return Err(format!("{marker} stands for a hidden value and is not the value; leave it out"));
                 } else if !param.takes_tags || tool.effect == Effect::Changes {
@@ -201,7 +203,7 @@ impl Gateway {
                 } else if !tags.contains_key(marker) {
                     let forgotten =
                         || format!("{marker} is not a tag that you were recently given; read it again first");
-                    tags.insert(marker, self.recall.recall(client, marker).ok_or_else(forgotten)?);
+                    tags.insert(marker.to_owned(), self.recall.recall(client, marker).ok_or_else(forgotten)?);
                 }
             }
         }

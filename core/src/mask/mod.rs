@@ -23,15 +23,16 @@ use gaterook_config::{Invalid, Name};
 use pattern::Pattern;
 use secrecy::SecretString;
 use secrets::KnownSecrets;
+use serde_json::Value;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 /// Stands for a credential.
-const SECRET: &str = "‹secret›";
+pub const SECRET: &str = "‹secret›";
 /// Stands for a value that may come from a masked field. A tag would let a guess be tested.
-const MASKED: &str = "‹masked›";
+pub const MASKED: &str = "‹masked›";
 
 #[derive(Clone)]
 pub struct Masker {
@@ -102,6 +103,18 @@ impl Masker {
         self.find_secrets(text.as_bytes(), &mut spans);
         Pass::new(self).replace(text, 0..text.len(), &merged(spans, text), &mut shown);
         shown
+    }
+
+    /// The same, at any depth.
+    pub fn secrets_only_in(&self, value: Value) -> Value {
+        match value {
+            Value::String(text) => self.secrets_only(&text).into(),
+            Value::Array(items) => items.into_iter().map(|item| self.secrets_only_in(item)).collect(),
+            Value::Object(members) => {
+                members.into_iter().map(|(key, it)| (self.secrets_only(&key), self.secrets_only_in(it))).collect()
+            }
+            other => other,
+        }
     }
 
     fn find_secrets(&self, text: &[u8], spans: &mut Vec<Span>) {

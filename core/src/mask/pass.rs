@@ -2,7 +2,9 @@
 
 use super::names::{Meaning, meaning, names_a_value, names_an_id};
 use super::{Given, Kind, MASKED, Masker, SECRET, Span, json, personal, tags};
+use crate::bytes::{hex, looks_like_hex, text_or_hex};
 use crate::output::{Concealment, Form, Slot, Table};
+use crate::{Entry, Excerpt};
 use gaterook_config::Path;
 use serde_json::Value;
 use std::borrow::Cow;
@@ -40,20 +42,99 @@ impl<'a> Pass<'a> {
                     *value = masked.into();
                 }
             }
+            Value::String(text) if self.hides_in_binary(text) => (*text, self.count) = (MASKED.into(), self.count + 1),
             Value::String(text) => self.string(text),
             Value::Array(items) => items.iter_mut().for_each(|item| self.value(item)),
             Value::Object(members) => {
                 for (mut key, mut member) in std::mem::take(members) {
-                    if super::is_sensitive_name(&key) && !member.is_null() && !member.is_boolean() {
-                        (member, self.count) = (SECRET.into(), self.count + 1);
-                    } else {
-                        self.value(&mut member);
-                    }
+                    self.member(&key, &mut member);
                     self.string(&mut key);
                     members.insert(key, member);
                 }
             }
         }
+    }
+
+    /// What its key says of a value counts too.
+    fn member(&mut self, key: &str, value: &mut Value) {
+        let is_a_phone =
+            |text: &str| meaning(key.as_bytes()) == Some(Meaning::Phone) && personal::is_phone_number(text.as_bytes());
+        let decoded = |text: &str| data_encoding::BASE64.decode(text.as_bytes()).unwrap_or_default();
+        let mut masked = String::new();
+        match &*value {
+            Value::Null | Value::Bool(_) => return,
+            _ if super::is_sensitive_name(key) => masked.push_str(SECRET),
+            Value::String(text) if self.masker.personal_data && is_a_phone(text) => {
+                self.mark(Kind::Phone, text, &mut masked)
+            }
+            Value::String(text) if key == "base64" && self.hides_in(&decoded(text)) => masked.push_str(MASKED),
+            _ => return self.value(value),
+        }
+        (*value, self.count) = (masked.into(), self.count + 1);
+    }
+
+    pub fn entry(&mut self, Entry { value, concealed, .. }: &mut Entry) {
+        for (pointer, concealment) in concealed {
+            let Some(hidden) = value.pointer_mut(pointer) else { continue };
+            if !hidden.is_null() || *concealment == Concealment::Derived {
+                *hidden = self.conceal(concealment, &gaterook_api::show::plain(hidden)).into();
+            }
+        }
+        self.value(value);
+    }
+
+    fn conceal(&mut self, concealment: &Concealment, value: &str) -> String {
+        let mut masked = String::new();
+        match concealment {
+            Concealment::Field(rule) => self.field(rule, value, &mut masked),
+            Concealment::Credential => masked.push_str(SECRET),
+            _ => masked.push_str(MASKED),
+        }
+        self.count += 1;
+        masked
+    }
+
+    /// Up to `length` bytes of it, and where in the whole value they end.
+    pub fn excerpt(&mut self, excerpt: &Excerpt, length: usize) -> (String, usize) {
+        let Excerpt { window, window_start, concealment, .. } = excerpt;
+        let is_whole = window.len() == excerpt.length;
+        if *concealment != Concealment::None {
+            let concealment = if is_whole { concealment } else { &Concealment::Derived };
+            return (self.conceal(concealment, &text_or_hex(window)), excerpt.length);
+        }
+        // The window's own edges may run through a character.
+        let is_inside = |at: usize| window.get(at).is_some_and(|byte| byte & 0xc0 == 0x80);
+        let edge = |at: usize| (at..at + 3).find(|at| !is_inside(*at)).unwrap_or(at + 3).min(window.len());
+        let start = excerpt.start.saturating_sub(*window_start).min(window.len());
+        let first = if *window_start > 0 { edge(0) } else { 0 };
+        let last = if window_start + window.len() < excerpt.length {
+            edge(window.len().saturating_sub(4))
+        } else {
+            window.len()
+        };
+        let Some(text) =
+            window.get(first..last).and_then(|bytes| str::from_utf8(bytes).ok()).filter(|text| !looks_like_hex(text))
+        else {
+            let end = (start + length / 2).min(window.len());
+            let shown =
+                if self.hides_in(window) { self.conceal(&Concealment::Derived, "") } else { hex(&window[start..end]) };
+            return (shown, window_start + end);
+        };
+        let start = text.ceil_char_boundary(start.saturating_sub(first));
+        let (mut shown, mut from, end) = (String::new(), start, text.floor_char_boundary(start + length));
+        for Span { range, kind } in
+            self.masker.find(text).into_iter().filter(|it| it.range.end > start && it.range.start < end)
+        {
+            shown.push_str(&text[from..range.start.max(from)]);
+            // A tag of a part could be guessed.
+            if range.start < start || range.end > end {
+                shown.push_str(MASKED)
+            } else {
+                self.mark(kind, &text[range.clone()], &mut shown)
+            }
+            (from, self.count) = (range.end.min(end), self.count + 1);
+        }
+        (shown + &text[from..end], window_start + first + end)
     }
 
     fn string(&mut self, text: &mut String) {
@@ -115,7 +196,11 @@ impl<'a> Pass<'a> {
     /// Hex would carry past the finders whatever text the bytes hold.
     fn hides_in_binary(&self, cell: &str) -> bool {
         let bytes = cell.strip_prefix("\\x").and_then(|hex| data_encoding::HEXLOWER.decode(hex.as_bytes()).ok());
-        bytes.is_some_and(|bytes| !self.masker.find(&String::from_utf8_lossy(&bytes)).is_empty())
+        bytes.is_some_and(|bytes| self.hides_in(&bytes))
+    }
+
+    fn hides_in(&self, bytes: &[u8]) -> bool {
+        !self.masker.find(&String::from_utf8_lossy(bytes)).is_empty()
     }
 
     /// Appends `text[within]` with a marker for each span.

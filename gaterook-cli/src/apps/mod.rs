@@ -97,6 +97,7 @@ pub fn config_directory() -> Result<PathBuf, Failure> {
 }
 
 /// How an app starts a client's bridge. Every path is whole, since it may pass on no environment.
+#[derive(serde::Deserialize)]
 pub struct Launch {
     command: String,
     args: Vec<String>,

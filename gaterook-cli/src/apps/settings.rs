@@ -11,7 +11,7 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 use tempfile::NamedTempFile;
-use toml_edit::{Array, DocumentMut, Item, Table, value};
+use toml_edit::{Array, Document, DocumentMut, Item};
 
 const MAX_BYTES: u64 = 64 << 20;
 const BOM: &str = "\u{feff}";
@@ -30,7 +30,7 @@ const JSONC: ParseOptions = ParseOptions {
 };
 
 pub struct Settings {
-    app: App,
+    pub app: App,
     pub path: PathBuf,
     /// Empty if there is no file.
     pub text: String,
@@ -55,6 +55,25 @@ impl Settings {
         let whole = self.whole()?;
         let places = [&whole].into_iter().chain(whole["projects"].as_object().into_iter().flat_map(|all| all.values()));
         Ok(places.filter_map(|place| place[self.app.table()].as_object().cloned()).flatten().collect())
+    }
+
+    pub fn projects(&self) -> Result<Vec<PathBuf>, Failure> {
+        Ok(self.whole()?["projects"].as_object().into_iter().flat_map(|all| all.keys()).map(PathBuf::from).collect())
+    }
+
+    /// A file with nothing but how this server is started.
+    pub fn entry_alone(&self, name: &str) -> Result<String, Failure> {
+        let launch = self.server(name)?.and_then(|entry| serde_json::from_value(entry).ok());
+        launch.map_or(Ok(String::new()), |launch| Self::empty(self.app).with(name, Some(&launch)))
+    }
+
+    /// Those that [`Self::write`] has left beside a file.
+    pub fn backups(file: &Path) -> Vec<PathBuf> {
+        let (start, beside) =
+            (format!("{}.", file.display()), file.with_file_name("").read_dir().into_iter().flatten().flatten());
+        let is_one =
+            |path: &PathBuf| path.to_string_lossy().strip_prefix(&start).is_some_and(|rest| rest.ends_with(".bak"));
+        beside.map(|entry| entry.path()).filter(is_one).collect()
     }
 
     pub fn server(&self, name: &str) -> Result<Option<Value>, Failure> {
@@ -111,32 +130,62 @@ impl Settings {
         Ok(root.to_string())
     }
 
+    /// By splicing the text, since the library's own writer moves comments and dotted keys.
     fn edit_toml(
         &self,
         body: &str,
         name: &str,
         keys: Option<serde_json::Map<String, Value>>,
     ) -> Result<String, Failure> {
-        let mut document: DocumentMut = body.parse().map_err(|cause| self.refuse_toml(&cause))?;
-        let mut unwritten = Table::new();
-        unwritten.set_implicit(true);
-        let servers = document.entry(self.app.table()).or_insert(Item::Table(unwritten));
-        let new = if servers.is_inline_table() { value(toml_edit::InlineTable::new()) } else { toml_edit::table() };
-        let servers = servers.as_table_like_mut().ok_or_else(|| self.refuse("its `mcp_servers` is not a table"))?;
-        for (key, wanted) in keys.iter().flatten() {
-            let list = wanted.as_array().map(|all| value(Array::from_iter(all.iter().filter_map(Value::as_str))));
-            let entry = servers.entry(name).or_insert(new.clone()).as_table_like_mut();
-            let entry = entry.ok_or_else(|| self.refuse(format_args!("its `{name}` is not a table")))?;
-            *entry.entry(key).or_insert(Item::None) =
-                list.unwrap_or_else(|| value(wanted.as_str().unwrap_or_default()));
+        let document = Document::parse(body).map_err(|cause| self.refuse_toml(&cause))?;
+        let (table, newline) = (self.app.table(), if body.contains("\r\n") { "\r\n" } else { "\n" });
+        let line_end = |at: usize| body[at..].find('\n').map_or(body.len(), |length| at + length + 1);
+        let written = |wanted: &Value| match wanted.as_array() {
+            Some(all) => Array::from_iter(all.iter().filter_map(Value::as_str)).to_string(),
+            None => toml_edit::Value::from(wanted.as_str().unwrap_or_default()).to_string(),
+        };
+        let line = |(key, wanted): (&String, &Value)| format!("{key} = {}{newline}", written(wanted));
+        let by_hand =
+            || self.refuse(format_args!("its `{table}` is not a table with a [header] for each server; use --print"));
+        let mut splices = Vec::new();
+        match (document.get(table).and_then(|servers| servers.get(name)), &keys) {
+            (None, keys) => {
+                let gap = if body.is_empty() { 0 } else { 2 - usize::from(body.ends_with('\n')) };
+                let lines: String = keys.iter().flatten().map(line).collect();
+                splices
+                    .push((body.len()..body.len(), format!("{}[{table}.{name}]{newline}{lines}", newline.repeat(gap))));
+            }
+            (Some(Item::Table(entry)), Some(keys)) if !entry.is_dotted() && !entry.is_implicit() => {
+                let top = line_end(entry.span().ok_or_else(by_hand)?.start);
+                for (key, wanted) in keys {
+                    splices.push(
+                        entry
+                            .get(key)
+                            .and_then(Item::span)
+                            .map_or((top..top, line((key, wanted))), |span| (span, written(wanted))),
+                    );
+                }
+            }
+            (Some(Item::Table(entry)), None) if !entry.is_dotted() && !entry.is_implicit() => {
+                for table in
+                    entry.iter().filter_map(|(_, item)| item.as_table()).filter(|it| !it.is_dotted()).chain([entry])
+                {
+                    let header = table.span().ok_or_else(by_hand)?;
+                    let end = table
+                        .get_values()
+                        .iter()
+                        .filter_map(|(_, value)| value.span())
+                        .fold(header.start, |end, span| end.max(span.end));
+                    let gap = if body[..header.start].ends_with(&newline.repeat(2)) { newline.len() } else { 0 };
+                    splices.push((header.start - gap..line_end(end), String::new()));
+                }
+            }
+            _ => return Err(by_hand()),
         }
-        // The comments above a table go with it, and they may be about something else.
-        let removed = keys.is_none().then(|| servers.remove(name)).flatten();
-        let above =
-            removed.as_ref().and_then(|it| it.as_table()?.decor().prefix()?.as_str()).filter(|it| it.contains('#'));
-        let text = document.to_string() + above.unwrap_or_default();
-        // The library writes only LF.
-        Ok(if body.contains("\r\n") { text.replace("\r\n", "\n").replace('\n', "\r\n") } else { text })
+        splices.sort_by_key(|(range, _)| std::cmp::Reverse(range.start));
+        let mut text = body.to_owned();
+        splices.into_iter().for_each(|(range, new)| text.replace_range(range, &new));
+        Document::parse(text.as_str()).map(drop).map_err(|_| by_hand()).map(|()| text.clone())
     }
 
     fn whole(&self) -> Result<Value, Failure> {
@@ -154,7 +203,7 @@ impl Settings {
             // A link into someone's dotfiles stays a link.
             let path = match self.path.canonicalize() {
                 Err(_) if !self.path.is_symlink() => std::path::absolute(&self.path)?,
-                real => real?,
+                real => real.map_err(|cause| io::Error::other(format!("it is a link that leads nowhere ({cause})")))?,
             };
             let (earlier, directory) = (path.metadata().ok(), path.with_file_name(""));
             fs::create_dir_all(&directory)?;
@@ -172,10 +221,13 @@ impl Settings {
                 // Private, as it may hold other servers' tokens.
                 let name = format!(
                     "{}.{}-",
-                    path.file_name().unwrap_or_default().display(),
+                    self.path.file_name().unwrap_or_default().display(),
                     jiff::Timestamp::now().strftime("%F")
                 );
-                let file = tempfile::Builder::new().prefix(&name).suffix(".bak").tempfile_in(&directory)?;
+                let file = tempfile::Builder::new()
+                    .prefix(&name)
+                    .suffix(".bak")
+                    .tempfile_in(std::path::absolute(&self.path)?.with_file_name(""))?;
                 backup = Some(filled(file, &self.text)?.keep()?.1);
             }
             new.persist(&path)?;

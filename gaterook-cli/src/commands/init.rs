@@ -7,7 +7,7 @@ use crate::apps::App;
 use crate::context::{Context, Review};
 use crate::{Done, gaterookd, service, terminal};
 use clap::ValueEnum;
-use gaterook_api::{Failure, FailureKind, Home, NewKeyView, show};
+use gaterook_api::{Failure, FailureKind, Home, NewKeyView, read_secret_file, show};
 use gaterook_config::{Address, Endpoint, Env, Name};
 use secrecy::SecretString;
 use std::io::IsTerminal;
@@ -51,25 +51,39 @@ pub struct Init {
     app: Option<App>,
 }
 
+const AGAIN: &str = "Run `gaterook init` again to go on from here";
+
 impl Init {
     pub fn run(self, context: &Context) -> Done {
-        if context.home.is_initialised() || context.home.is_shared() {
-            let home = context.home.sockets().display();
-            return Err(FailureKind::Conflict
-                .because(format!("{home} is already a Gaterook home; go on with `gaterook connection add`")));
-        }
         let asks = std::io::stdin().is_terminal() && !context.options.yes && !context.options.json;
+        let starts = !self.no_start && (asks || self.start || self.listen.is_some() || self.url.is_some());
+        let (home, is_new) = (context.home.sockets().display(), !context.home.is_initialised());
+        let exists =
+            || FailureKind::Conflict.because(format!("{home} is already a Gaterook home; see `gaterook status`"));
+        if context.home.is_shared() || !(is_new || starts) {
+            return Err(exists());
+        }
         // What is wrong with a flag shows before anything is made.
         let url = self.url.as_deref().map(connection::read_url).transpose()?;
         let env = url.as_ref().map(|url| connection::env_for(self.env, url)).transpose()?.flatten();
-        let passphrase = new_passphrase(context)?;
-        let key = create(&context.home, context.passphrase.get_or_init(|| passphrase), self.wants_keyring(asks)?)?;
-        print_new_key(context, &context.home, &format!("Created {}.", context.home.path().display()), &key)?;
-        if self.no_start || !(asks || self.start || self.listen.is_some() || url.is_some()) {
+        self.password_file
+            .iter()
+            .filter(|file| !file.exists())
+            .try_for_each(|file| read_secret_file(file).map(drop))?;
+        if is_new {
+            let passphrase = new_passphrase(context)?;
+            let key = create(&context.home, context.passphrase.get_or_init(|| passphrase), self.wants_keyring(asks)?)?;
+            print_new_key(context, &context.home, &format!("Created {home}."), &key)?;
+        }
+        if !starts {
             terminal::remark("Next: `gaterook service start`.");
             return Ok(());
         }
-        let status = service::start(context, self.listen)?;
+        let status = service::start(context, self.listen)
+            .map_err(|failure| failure.kind.because(format!("{failure}. {AGAIN}")))?;
+        if url.is_none() && status.activity.is_some_and(|activity| activity.connections > 0) {
+            return Err(exists());
+        }
         terminal::remark(format_args!(
             "The daemon is running (pid {}). `gaterook service install` starts it at each login.",
             status.pid
@@ -93,7 +107,7 @@ impl Init {
         let installed = match self.app {
             Some(app) => Some(install(app)?),
             None if asks => until_done(&apps, |app| {
-                install(App::from_str(app, true).map_err(|_| invalid("there is no such app"))?)
+                install(App::from_str(&app.replace(' ', "-"), true).map_err(|_| invalid("there is no such app"))?)
             })?,
             None => None,
         };
@@ -124,16 +138,26 @@ impl Init {
         let env = connection::env_for(env, &url)?.unwrap_or(Env::Dev);
         let settings = Settings::with(env, self.password_file.clone());
         connection::add(context, &connection, url, &settings)?;
-        if !connection::try_out(context, &connection) && asks && context.confirm("Keep it all the same?").is_err() {
+        let stays =
+            connection::try_out(context, &connection) || asks && context.confirm("Keep it all the same?").is_ok();
+        if !stays {
             context.edit(Review::None, |config| {
                 config.remove_connection(&connection);
                 Ok(())
             })?;
-            return Err(invalid("it is removed; try again"));
+            return Err(invalid(&format!(
+                "`{connection}` does not answer, so it is removed. {}",
+                if asks { "Try again" } else { AGAIN }
+            )));
         }
         let endpoint = name(&self.endpoint, "the endpoint through which an app reaches it", env.as_str().parse()?)?;
         context.edit(Review::None, |config| {
-            config.endpoints.insert(endpoint.clone(), Endpoint::new(env, [connection].into()));
+            config
+                .endpoints
+                .entry(endpoint.clone())
+                .or_insert(Endpoint::new(env, [].into()))
+                .connections
+                .insert(connection);
             Ok(())
         })?;
         Ok(endpoint)

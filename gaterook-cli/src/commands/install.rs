@@ -27,7 +27,7 @@ pub struct Install {
 
 #[derive(clap::Args, Default)]
 pub struct Place {
-    /// The client's name, to give one app a second endpoint [default: the app's]
+    /// Gives one app a second endpoint, as the client APP-NAME
     #[arg(long)]
     name: Option<Name>,
     /// Another settings file than the user's own, such as a project's
@@ -50,6 +50,7 @@ impl Install {
             let text = Settings::empty(self.app.unwrap_or(App::ClaudeDesktop))
                 .with(&key, Some(&Launch::of(&context.home, &client)?))?;
             Access::plan(context, &client, self.endpoint.as_ref())?.ask(context, false)?.grant(context)?;
+            terminal::remark(format_args!("This is client `{client}`, until `gaterook client revoke {client}`."));
             let json = serde_json::from_str(&text).unwrap_or_else(|_| json!({"toml": text}));
             return context.print(&json, |_| text.trim_end().into());
         };
@@ -66,7 +67,12 @@ pub fn uninstall(context: &Context, app: App, place: &Place) -> Done {
     let (client, edit) = (&entry.client, entry.edit(context, None));
     let is_live = context.call(&ShowSetup {})?.clients.iter().any(|it| it.name == *client && it.is_valid());
     match &edit {
-        Ok((settings, text)) if settings.text != *text => show_diff(settings, text),
+        Ok((settings, text)) if settings.text != *text => show_diff(settings, &entry.key, None)?,
+        Ok(_) if place.file.is_some() => {
+            return Err(
+                FailureKind::NotFound.because(format!("there is no client `{client}` in {}", entry.file.display()))
+            );
+        }
         Ok(_) if !is_live => {
             return context.done(format_args!("There is no client `{client}` in {}.", entry.file.display()));
         }
@@ -90,7 +96,11 @@ impl Place {
         let usual: Name = app.map_or("other".into(), |app| app.to_string()).parse()?;
         Ok(match self.name.clone().filter(|name| *name != usual) {
             // Gemini CLI's policy rules break on an underscore.
-            Some(name) => (format!("gaterook-{name}").replace('_', "-"), name),
+            Some(name) => {
+                // Apps do not share a client, or taking it out of one would cut the other off.
+                let client = app.map_or(Ok(name.clone()), |app| format!("{app}-{name}").parse())?;
+                (format!("gaterook-{name}").replace('_', "-"), client)
+            }
             None => ("gaterook".into(), usual),
         })
     }
@@ -106,7 +116,7 @@ impl Entry {
         let launch = Launch::of(&context.home, &self.client)?;
         let (settings, text) = self.edit(context, Some(&launch))?;
         let access = Access::plan(context, &self.client, endpoint)?;
-        show_diff(&settings, &text);
+        show_diff(&settings, &self.key, Some(&launch))?;
         let access = if is_agreed { access } else { access.ask(context, settings.text != text)? };
         access.grant(context)?;
         let saved = self.save(context, Some(&launch)).inspect_err(|_| {
@@ -205,18 +215,18 @@ impl Access {
     }
 }
 
-fn show_diff(settings: &Settings, text: &str) {
-    let [before, after] =
-        [&*settings.text, text].map(|text| text.trim_start_matches('\u{feff}').replace('\r', "").replace('\t', "    "));
+/// Of the entry alone, since the lines around it may hold other servers' tokens.
+fn show_diff(settings: &Settings, key: &str, launch: Option<&Launch>) -> Done {
+    let (before, file) = (settings.entry_alone(key)?, settings.path.display().to_string());
+    let after =
+        launch.map(|launch| Settings::empty(settings.app).with(key, Some(launch))).transpose()?.unwrap_or_default();
     if before != after {
-        let (diff, file) = (TextDiff::from_lines(&before, &after), settings.path.display().to_string());
-        terminal::remark(
-            diff.unified_diff()
-                .context_radius(1)
-                .missing_newline_hint(false)
-                .header(&file, &file)
-                .to_string()
-                .trim_end(),
-        );
+        let diff = TextDiff::from_lines(&before, &after)
+            .unified_diff()
+            .missing_newline_hint(false)
+            .header(&file, &file)
+            .to_string();
+        terminal::remark(format_args!("{diff}Nothing else in the file changes."));
     }
+    Ok(())
 }

@@ -11,17 +11,22 @@ use std::path::PathBuf;
 
 /// Returns the settings files that there are.
 pub fn check(report: &mut Report, config: &Config, folders: &[PathBuf]) -> BTreeSet<PathBuf> {
-    let projects: Vec<_> = folders.iter().cloned().chain(std::env::current_dir()).collect();
+    let listed =
+        App::ClaudeCode.file().and_then(|file| Settings::read(App::ClaudeCode, &file)?.projects()).unwrap_or_default();
+    let projects: Vec<_> = folders.iter().cloned().chain(std::env::current_dir()).chain(listed).collect();
     let mut seen = BTreeSet::new();
     for app in App::value_variants() {
         let of_projects = projects.iter().filter_map(|project| Some(project.join(app.project_file()?)));
-        for file in app.file().into_iter().chain(of_projects).flat_map(|file| file.canonicalize()) {
+        let files =
+            app.file().into_iter().chain(of_projects).flat_map(|file| [Settings::backups(&file), vec![file]].concat());
+        for file in files.flat_map(|file| file.canonicalize()) {
             if !seen.insert(file.clone()) {
                 continue;
             }
             let servers = Settings::read(*app, &file).and_then(|settings| settings.servers());
-            let servers =
-                servers.inspect_err(|failure| report.unchecked.push(failure.message.clone())).unwrap_or_default();
+            let servers = servers
+                .inspect_err(|failure| report.unchecked.push(failure.message.replacen(" is left alone", "", 1)))
+                .unwrap_or_default();
             for (name, entry) in servers.iter().filter(|(_, entry)| Launch::read(entry).is_none()) {
                 let texts = texts(entry);
                 let reached = config
@@ -34,8 +39,15 @@ pub fn check(report: &mut Report, config: &Config, folders: &[PathBuf]) -> BTree
                     _ if addresses(&texts).next().is_some() => "a database".into(),
                     _ => continue,
                 };
-                let problem =
-                    format!("{app} reaches {what} directly, by the MCP server `{name}` in {}.", file.display());
+                let problem = match file.extension().is_some_and(|it| it == "bak") {
+                    true => format!(
+                        "The backup {} still holds the way to {what} of the MCP server `{name}`.",
+                        file.display()
+                    ),
+                    false => {
+                        format!("{app} reaches {what} directly, by the MCP server `{name}` in {}.", file.display())
+                    }
+                };
                 report.found(
                     Check::DirectAccess,
                     problem,

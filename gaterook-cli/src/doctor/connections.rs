@@ -21,7 +21,7 @@ pub fn check(
                 let read_only: Vec<_> = read_only.map(|(name, _)| format!("`{name}`")).collect();
                 if reach.is_superuser {
                     let problem = format!(
-                        "`{name}` logs in as a superuser, so an approved statement can reach the whole server."
+                        "`{name}` logs in as a superuser or its like, so an approved statement can reach the whole server."
                     );
                     report.found(
                         Check::Superuser,
@@ -50,7 +50,7 @@ pub fn check(
                 );
             }
             _ if connection.url.server().is_some() => {
-                report.unchecked.push(format!("the rights of `{name}`, as its kind of server cannot be asked"))
+                report.unchecked.push(format!("the rights of `{name}`, as its server cannot be asked"))
             }
             _ => {}
         }
@@ -58,6 +58,9 @@ pub fn check(
             let shares = reach(name)
                 .zip(reach(other))
                 .is_some_and(|(one, other)| !one.identities.is_disjoint(&other.identities));
+            let borders = reach(name)
+                .zip(reach(other))
+                .is_some_and(|(one, other)| !one.neighbours.is_disjoint(&other.identities));
             if shares || place(connection).is_some_and(|it| Some(it) == place(live)) {
                 let problem = format!(
                     "`{name}` has {}'s rules, but is the same database as prod connection `{other}`, or a physical copy of it.",
@@ -67,6 +70,16 @@ pub fn check(
                     Check::SameAsProd,
                     problem,
                     format!("`gaterook connection remove {name}`, or add it again with --env prod"),
+                );
+            } else if borders {
+                let problem = format!(
+                    "`{name}` has {}'s rules, but its login can reach the database of prod connection `{other}`.",
+                    connection.env
+                );
+                report.found(
+                    Check::SameAsProd,
+                    problem,
+                    format!("create a login with rights on only its own database, then {new_login}"),
                 );
             }
         }
@@ -86,7 +99,9 @@ pub fn check(
         );
         let fix = match cfg!(target_os = "macos") {
             true => "run the agent in a sandbox or as another user, or use Gaterook's system service on Linux",
-            false => "`sudo gaterook service install --system`, and move the connections there",
+            false => {
+                "install both programs in /usr/local/bin, run `sudo gaterook service install --system`, and restore a backup there"
+            }
         };
         report.found(Check::ProdPerUser, problem, fix);
     }

@@ -26,10 +26,11 @@ struct Batch {
 }
 
 pub fn check(report: &mut Report, context: &Context, folder: &Path) -> Done {
-    let (mut batch, mut binary, mut unreadable) = (Batch::default(), 0, 0);
+    let (mut batch, mut binary, mut unreadable, mut linked) = (Batch::default(), 0, 0, 0);
     for entry in WalkDir::new(folder).sort_by_file_name() {
         let Ok(entry) = entry.inspect_err(|_| unreadable += 1) else { continue };
         if !entry.path().is_file() {
+            linked += usize::from(entry.depth() > 0 && entry.path_is_symlink() && entry.path().is_dir());
             continue;
         }
         let Ok(mut file) = File::open(entry.path()).inspect_err(|_| unreadable += 1) else { continue };
@@ -56,8 +57,9 @@ pub fn check(report: &mut Report, context: &Context, folder: &Path) -> Done {
             lines += piece.drain(..PIECE - OVERLAP).filter(|byte| *byte == b'\n').count();
         }
     }
-    for (number, what) in
-        [(binary, "binary file"), (unreadable, "unreadable file")].into_iter().filter(|(number, _)| *number > 0)
+    for (number, what) in [(binary, "binary file"), (unreadable, "unreadable file"), (linked, "linked folder")]
+        .into_iter()
+        .filter(|(number, _)| *number > 0)
     {
         report.unchecked.push(format!("{} in {}", show::count(number, what), folder.display()));
     }

@@ -55,13 +55,13 @@ impl Report {
         self.findings.push(Finding { check, problem: problem.into(), fix: fix.into() });
     }
 
-    fn describe(&self) -> String {
+    fn describe(&self, is_whole: bool) -> String {
         let line = |text| show::one_line(text, 1000);
         let findings =
             self.findings.iter().map(|it| format!("[{}] {}\n  Fix: {}", it.check, line(&it.problem), line(&it.fix)));
         let lines: Vec<_> =
             findings.chain(self.unchecked.iter().map(|what| format!("Not checked: {}", line(what)))).collect();
-        if self.findings.is_empty() {
+        if self.findings.is_empty() && is_whole {
             [lines, vec!["Nothing was found.".into()]].concat().join("\n")
         } else {
             lines.join("\n\n")
@@ -82,7 +82,7 @@ impl Doctor {
         let known = config.clone().unwrap_or_default();
         let settings = bypassing::check(&mut report, &known, &self.scan);
         permissions::check(&mut report, context, &known, &settings);
-        context.print(&json!({"ok": report.findings.is_empty() && config.is_ok(), "findings": report.findings, "unchecked": report.unchecked}), |_| report.describe())?;
+        context.print(&json!({"ok": report.findings.is_empty() && config.is_ok(), "findings": report.findings, "unchecked": report.unchecked}), |_| report.describe(config.is_ok()))?;
         config?;
         if self.scan.is_empty() && !context.options.json {
             terminal::remark("To search a folder for copies of the vault's secrets, pass --scan DIR.");

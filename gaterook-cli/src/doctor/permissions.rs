@@ -9,6 +9,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use walkdir::WalkDir;
 
+/// In such a directory, as in /tmp, only a file's owner can replace it.
+const STICKY: u32 = 0o1000;
+
 pub fn check(report: &mut Report, context: &Context, config: &Config, settings: &BTreeSet<PathBuf>) {
     let state = WalkDir::new(context.home.path()).max_depth(2).into_iter().flatten().map(|entry| entry.into_path());
     let passwords = config.uses().into_iter().filter_map(|it| match it.password {
@@ -21,9 +24,15 @@ pub fn check(report: &mut Report, context: &Context, config: &Config, settings: 
     // A password's file may be meant for the daemon's group, and a person's own group is often theirs alone.
     let private = state.chain(context.options.passphrase_file.clone()).map(|path| (path, 0o077, "use", "go-rwx"));
     let readable = passwords.map(|path| (path, 0o007, "use", "o-rwx"));
-    let trusted = programs.chain(settings.iter().cloned()).map(|path| (path, 0o002, "change", "o-w"));
+    let starters =
+        settings.iter().cloned().chain(crate::service::unit_file()).flat_map(|file| [file.with_file_name(""), file]);
+    let trusted =
+        programs.chain(starters).collect::<BTreeSet<_>>().into_iter().map(|path| (path, 0o002, "change", "o-w"));
     for (path, open, verb, mode) in private.chain(readable).chain(trusted) {
-        if path.metadata().is_ok_and(|it| (it.is_file() || it.is_dir()) && it.mode() & open != 0) {
+        if path
+            .metadata()
+            .is_ok_and(|it| (it.is_file() || it.is_dir()) && it.mode() & open != 0 && it.mode() & STICKY == 0)
+        {
             let quoted = path.to_string_lossy().replace('\'', r"'\''");
             report.found(
                 Check::Permissions,

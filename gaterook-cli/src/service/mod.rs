@@ -127,11 +127,15 @@ fn install(context: &Context, manager: Manager, listen: Option<SocketAddr>, memb
     write
         .and_then(|()| fs::set_permissions(&file, PermissionsExt::from_mode(0o644)))
         .map_err(failed(format_args!("write {}", file.display())))?;
-    if manager != Manager::System {
-        stop(context)?;
-    }
-    manager.enable().map_err(|failure| failure.kind.because(format!("{failure}\nSee `gaterook service logs`.")))?;
-    if manager != Manager::System {
+    let was_running = manager != Manager::System && stop(context)?;
+    if let Err(failure) = manager.enable() {
+        if manager == Manager::System {
+            return Err(failure.kind.because(format!("{failure}\nSee `gaterook service logs --system`.")));
+        }
+        let _ = (manager.disable(), fs::remove_file(&file), manager.must_answer());
+        terminal::warn(was_running.then(|| start(context, listen).err()).flatten());
+        return Err(failure.kind.because(format!("{failure}\nThe service is removed again.")));
+    } else if manager != Manager::System {
         open(context)?;
     }
     let done = format!("Installed {}. The daemon is running.", file.display());
@@ -159,11 +163,25 @@ fn uninstall(context: &Context, manager: Manager) -> Done {
     context.done(format_args!("Removed {}. The state stays in {}.", file.display(), home.display()))
 }
 
+pub fn unit_file() -> Option<std::path::PathBuf> {
+    Manager::choose(false).and_then(Manager::file).ok()
+}
+
 /// Sees to it that this user's daemon runs.
 pub fn start(context: &Context, listen: Option<SocketAddr>) -> Result<StatusView, Failure> {
     let (manager, home) = (Manager::choose(false)?, &context.home);
     match context.call(&Status {}) {
+        Ok(status) if listen.is_some_and(|it| it.port() > 0 && !status.mcp_url.contains(&it.to_string())) => {
+            return Err(
+                FailureKind::Conflict.because(format!("the daemon already serves {}; stop it first", status.mcp_url))
+            );
+        }
         Ok(_) => {}
+        Err(_) if listen.is_some() && manager.serves(home) => {
+            return Err(
+                FailureKind::Usage.because("a service is installed, so give --listen to `gaterook service install`")
+            );
+        }
         Err(failure) if !home.is_initialised() => return Err(failure),
         Err(_) if manager.serves(home) => manager.start()?,
         Err(_) => {

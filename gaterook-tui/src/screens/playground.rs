@@ -84,7 +84,7 @@ fn form(app: &mut App, endpoint: Name, tool: ToolRef, params: Vec<ParamView>, ru
 
 fn arguments(tool: &ToolRef, params: &[ParamView], values: &[&str]) -> Result<Map<String, Value>, Failure> {
     let argument = |(param, &value): (&ParamView, &&str)| {
-        let wrong = |_| FailureKind::Invalid.because(format!("`{}` is a number, or true or false.", param.name));
+        let wrong = |_| FailureKind::Invalid.because(format!("`{}` is JSON, such as 5, true or {{}}.", param.name));
         Ok((param.name.clone(), if param.is_text { value.into() } else { value.parse().map_err(wrong)? }))
     };
     let given = params.iter().zip(values).filter(|(_, value)| !value.trim().is_empty()).map(argument);

@@ -38,7 +38,10 @@ pub fn verdict(request: &RequestView) -> Line<'static> {
     for verb in Verb::ALL.iter().rev() {
         let counts: Vec<_> =
             effect::impacts(preview, true).filter(|(_, it)| it.verb == *verb).map(|(_, it)| it.count).collect();
-        let rows = show::count(counts.iter().filter_map(|count| count.known()).sum::<u64>(), "row");
+        let rows = show::count(
+            counts.iter().filter_map(|count| count.known()).sum::<u64>(),
+            preview.impacts.first().map_or("row", |it| it.noun()),
+        );
         let rows = match counts.iter().all(|count| count.exact().is_some()) {
             _ if counts.contains(&Count::Unknown) => "an unknown number of rows".into(),
             true => rows,

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use tempfile::TempDir;
 
 pub const PASSWORD: &str = "q@7#w/=%z canary";
-const ENCODED_PASSWORD: &str = "q%407%23w%2F%3D%25z%20canary";
+pub const ENCODED_PASSWORD: &str = "q%407%23w%2F%3D%25z%20canary";
 
 /// In SQL that all six engines take.
 const SHOP: &str = "

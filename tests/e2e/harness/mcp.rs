@@ -144,7 +144,13 @@ impl Agent {
     /// Sends a change that must wait, and returns its handle.
     #[track_caller]
     pub fn propose(&mut self, sql: &str) -> String {
-        let answer = self.call("sql_execute", json!({"sql": sql, "again": true}));
+        self.propose_with("sql_execute", json!({"sql": sql}))
+    }
+
+    #[track_caller]
+    pub fn propose_with(&mut self, tool: &str, mut arguments: Value) -> String {
+        arguments["again"] = true.into();
+        let answer = self.call(tool, arguments);
         assert_eq!(answer["status"], "pending", "{answer}");
         answer["handle"].as_str().unwrap().into()
     }

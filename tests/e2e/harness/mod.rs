@@ -17,14 +17,18 @@ macro_rules! assert_has {
 
 mod database;
 mod mcp;
+mod mongo;
 pub mod proxy;
+mod redis;
 mod remote;
 mod rook;
 pub mod server;
 mod terminal;
 
-pub use database::{Database, Engine, PASSWORD};
+pub use database::{Database, ENCODED_PASSWORD, Engine, PASSWORD};
 pub use mcp::{Agent, Http, REVISIONS, http};
+pub use mongo::Mongo;
+pub use redis::Redis;
 pub use rook::{PASSPHRASE, Ran, Rook, gaterook, read_all};
 pub use terminal::Terminal;
 

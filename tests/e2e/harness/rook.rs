@@ -258,6 +258,14 @@ impl Rook {
         rusqlite::Connection::open(self.home().join("gaterook.db")).unwrap()
     }
 
+    /// What `connection test` says of a URL.
+    pub fn test(&self, url: &str) -> String {
+        self.run(&["connection", "remove", "shop", "--yes"]);
+        let added = self.run(&["connection", "add", "shop", url, "--env", "dev"]);
+        assert_eq!(added.code, 0, "{added:?}");
+        added.stderr
+    }
+
     pub fn agent(&self) -> Agent {
         Agent::bridge(self, "agent", "2025-11-25")
     }

@@ -2,8 +2,10 @@
 
 use super::{PASSWORD, eventually, missing};
 use std::io::{BufRead, BufReader};
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
+use tempfile::TempDir;
 
 /// Each script is given a password and a port, and runs in a new directory. It starts its server in the
 /// background, and waits until that answers. A third argument can hold commands that change the set-up.
@@ -58,6 +60,29 @@ pub const PGBOUNCER: Recipe = Recipe {
         pgbouncer ini &
         until pg_isready -q -h 127.0.0.1 -p "$2"; do kill -0 $! && sleep 0.05 || exit; done"#,
 };
+
+/// Its third argument is more options.
+pub const MONGOD: Recipe = Recipe {
+    name: "MongoDB",
+    program: "mongod",
+    script: r#"
+        mkdir data && echo 0123456789 >key && chmod 600 key || exit
+        mongod --dbpath data --bind_ip 127.0.0.1 --port "$2" --nounixsocket --wiredTigerCacheSizeGB 0.25 \
+          --setParameter diagnosticDataCollectionEnabled=false $3 &
+        until grep -q 'Waiting for connections' log; do kill -0 $! && sleep 0.05 || exit; done"#,
+};
+
+/// Its third argument is lines for its file. A line `--sentinel` makes it a sentinel.
+pub const REDIS: Recipe = Recipe {
+    name: "Redis",
+    program: "redis-server",
+    script: r#"
+        printf '%s\n' 'bind 127.0.0.1' "port $2" "$3" | grep -v '^--' >conf
+        $0 conf $(echo "$3" | grep '^--') &
+        until grep -qE 'Ready to accept|monitor master' log; do kill -0 $! && sleep 0.02 || exit; done"#,
+};
+
+pub const VALKEY: Recipe = Recipe { name: "Valkey", program: "valkey-server", ..REDIS };
 
 /// The variables keep it from calling any other host.
 pub const VAULT: Recipe = Recipe {
@@ -153,4 +178,23 @@ impl Drop for Server {
 
 pub fn free_port() -> u16 {
     std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+/// A CA, with certificates from it for `localhost` and for the user `app`; another CA; and one of X.509 version 1.
+pub fn certificates() -> Option<TempDir> {
+    const SCRIPT: &str = r#"set -e
+        key='-newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes'
+        for ca in ca other; do openssl req -x509 $key -subj /CN=$ca -keyout $ca.key -out $ca.crt; done
+        for pair in server:localhost client:app; do
+            name=${pair%:*}
+            echo "subjectAltName=DNS:${pair#*:}" >extensions
+            openssl req $key -subj "/CN=${pair#*:}" -keyout $name.key -out request
+            openssl x509 -req -in request -CA ca.crt -CAkey ca.key -CAcreateserial -extfile extensions -out $name.crt
+        done
+        openssl req -newkey rsa:2048 -nodes -subj /CN=old -keyout old.key -out request
+        openssl x509 -req -in request -signkey old.key -out old.crt
+        chmod 644 ./*"#;
+    let directory = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o755)).tempdir_in("/tmp").unwrap();
+    let made = Command::new("sh").args(["-c", SCRIPT]).current_dir(&directory).output().unwrap();
+    if made.status.success() { Some(directory) } else { missing("openssl") }
 }

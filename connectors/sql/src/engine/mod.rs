@@ -2,17 +2,16 @@
 
 mod blocking;
 mod dictionary;
-mod login;
 mod mysql;
 #[cfg(feature = "oracle")]
 mod oracle;
 mod pool;
 mod postgres;
+mod relay;
 mod sqlite;
 #[cfg(feature = "sqlserver")]
 mod sqlserver;
 
-use login::Login;
 pub use pool::{Lease, Pool};
 
 use crate::statement::{Dialect, Name, Statement};
@@ -20,6 +19,7 @@ use async_trait::async_trait;
 use gaterook_api::{Checkup, Reach};
 use gaterook_config::{Address, Connection, Invalid, Product};
 use gaterook_core::{Budget, Fate, Fault, Secrets, Step, Table};
+use gaterook_net::Login;
 use serde_json::{Value, json};
 use std::path::Path;
 use std::sync::Arc;
@@ -168,6 +168,9 @@ impl Pool {
         let login = match &connection.url {
             Address::Sqlite(file) => return sqlite::Sqlite::new(file, own_store).map(Self::new),
             Address::Setup => return Err(Invalid::new("it is not a database")),
+            Address::Server(server) if server.user.is_none() => {
+                return Err(Invalid(format!("the URL names no user, as in {}://app@localhost/shop", server.product)));
+            }
             Address::Server(server) => Login::new(server, connection, secrets)?,
         };
         match login.server.product {
@@ -177,7 +180,6 @@ impl Pool {
             Product::SqlServer => sqlserver::SqlServer::new(login).map(Self::new),
             #[cfg(feature = "oracle")]
             Product::Oracle => oracle::Oracle::new(login).map(Self::new),
-            #[cfg(not(all(feature = "sqlserver", feature = "oracle")))]
             product => Err(Invalid(format!("this build leaves out the {product} driver"))),
         }
     }

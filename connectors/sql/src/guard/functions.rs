@@ -2,9 +2,9 @@
 
 use super::{Known, Standing, World};
 use crate::engine::{Pool, Question};
-use crate::recent::Recent;
 use crate::statement::{Dialect, LOADS_CODE, Name, NameKind, Rollback, Statement};
 use gaterook_api::{Class, Routine};
+use gaterook_core::Recent;
 use gaterook_core::{Fault, Freshness, sha256};
 use serde::Deserialize;
 use std::collections::{BTreeMap, BTreeSet};

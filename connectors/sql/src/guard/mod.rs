@@ -13,11 +13,11 @@ pub use functions::routine;
 pub use shape::Shape;
 
 use crate::engine::{Pool, Question};
-use crate::recent::Recent;
 use crate::statement::{self, Dialect, Name, NameKind, Rollback, Statement};
 use functions::Functions;
 use gaterook_api::Class;
 use gaterook_config::Connection;
+use gaterook_core::Recent;
 use gaterook_core::{Concealment, Fault, Freshness, Recalled};
 use lineage::Lineage;
 use rules::{Relation, Rules, Standing};

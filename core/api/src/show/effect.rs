@@ -55,7 +55,8 @@ pub fn remarks(preview: &Preview, is_an_undo: bool) -> Vec<(Label, String)> {
         } else {
             "where it shows an exact count and no ceiling, "
         };
-        say(Label::Guard, &format!("{which}it rolls back unless these very rows and old values still match"));
+        let noun = preview.impacts.first().map_or("row", Impact::noun);
+        say(Label::Guard, &format!("{which}it rolls back unless these very {noun}s and old values still match"));
     }
     if let Some(most) = preview.most_uncounted {
         say(Label::Guard, &format!("it rolls back if it changes more than {most} rows that were not counted here"));
@@ -71,7 +72,7 @@ pub fn remarks(preview: &Preview, is_an_undo: bool) -> Vec<(Label, String)> {
 
 fn summary(impact: &Impact, binds_rows: bool) -> String {
     let Impact { verb, count, out_of, .. } = impact;
-    let rows = if count.known() == Some(1) { "row" } else { "rows" };
+    let rows = format!("{}{}", impact.noun(), if count.known() == Some(1) { "" } else { "s" });
     let out_of = if *out_of == Count::Unknown { String::new() } else { format!(", out of {out_of}") };
     let cascade = if impact.cascade { ", by cascade" } else { "" };
     let ceiling =

@@ -7,7 +7,9 @@ use super::{Setup, Supplies};
 use async_trait::async_trait;
 use gaterook_api::{Checkup, Class};
 use gaterook_config::{Address, Connection, Env, Invalid, Name};
-use gaterook_core::{Action, Arguments, Connector, Effect, Fault, Freshness, Kind, Output, Param, Permit, Plan, Tool};
+use gaterook_core::{
+    Action, Arguments, Connector, Effect, Fault, Freshness, Kind, MASKED, Output, Param, Permit, Plan, Tool,
+};
 use proposal::{Proposal, Wish};
 use roots::Roots;
 use serde_json::{Map, json};
@@ -105,27 +107,17 @@ impl Connector for SetupTools {
     }
 
     async fn plan(&self, tool: &Tool, arguments: &Arguments, _: Freshness) -> Result<Plan, Fault> {
-        let plan = |class, reason: String, action: Box<dyn Action>| Plan {
-            class,
-            reason: reason.into(),
-            probes_masked: false,
-            on_record: None,
-            is_traceable: false,
-            action,
-        };
         if tool.effect == Effect::Reads {
-            return Ok(plan(Class::Read, "it lists the set-up".into(), Box::new(self.clone())));
+            return Ok(Plan::new(Class::Read, "it lists the set-up", self.clone()));
         }
         Ok(match self.wish(tool, arguments) {
-            Ok(wish) => plan(
-                Class::Write,
-                "it changes Gaterook's own set-up".into(),
-                Box::new(Proposal { tools: self.clone(), wish }),
-            ),
+            Ok(wish) => {
+                Plan::new(Class::Write, "it changes Gaterook's own set-up", Proposal { tools: self.clone(), wish })
+            }
             // A URL that is refused may hold a password in a form that masking does not know.
             Err(why) => Plan {
-                on_record: arguments.text(&URL).map(|_| (URL.name, "(not kept)".into())),
-                ..plan(Class::Forbidden, why.0, Box::new(self.clone()))
+                on_record: Vec::from_iter(arguments.text(&URL).map(|_| (URL.name, MASKED.into()))),
+                ..Plan::forbidden(why.0)
             },
         })
     }

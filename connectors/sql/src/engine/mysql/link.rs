@@ -3,7 +3,7 @@
 use super::columns::Column;
 use super::relay::{Seen, log_in, relay};
 use crate::engine::dictionary::Rows;
-use crate::engine::login::{outage, private_socket};
+use crate::engine::relay::{outage, private_socket};
 use crate::engine::{Login, row_too_large, withheld};
 use futures_util::TryStreamExt;
 use gaterook_core::Fault;

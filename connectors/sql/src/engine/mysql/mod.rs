@@ -15,6 +15,7 @@ use gaterook_config::Invalid;
 use gaterook_core::{Budget, Fault, Step, Table};
 use link::{Link, Part};
 use serde_json::Value;
+use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
@@ -216,18 +217,33 @@ impl Session for Thread {
 
     async fn reach(&mut self) -> Result<Option<Reach>, Fault> {
         const ALL: &str = "ALL PRIVILEGES";
-        let grants: Vec<_> = self.link.rows("SHOW GRANTS").await?.into_iter().flatten().flatten().collect();
+        let mut grants: Vec<_> = self.link.rows("SHOW GRANTS").await?.into_iter().flatten().flatten().collect();
+        // A role that the login can take counts as the login.
+        self.is_spent = true;
+        for grant in grants.clone().iter().filter(|grant| !grant.contains(" ON ")) {
+            if let Some((roles, _)) = grant.strip_prefix("GRANT ").and_then(|grant| grant.split_once(" TO "))
+                && self.link.rows(format!("SET ROLE {roles}")).await.is_ok()
+            {
+                grants.extend(self.link.rows("SHOW GRANTS").await?.into_iter().flatten().flatten());
+            }
+        }
         let grants = grants.iter().filter_map(|grant| grant.strip_prefix("GRANT ")?.split_once(" ON "));
         let has = |rights: &[&str], on: &str| {
             let mut held =
                 grants.clone().filter(|(_, object)| object.starts_with(on)).flat_map(|(held, _)| held.split(','));
             held.any(|held| rights.contains(&held.split('(').next().unwrap_or(held).trim()))
         };
-        let place = self.link.rows("SELECT @@datadir, @@server_id, DATABASE()").await?.concat();
+        let mut place = self.link.rows("SELECT @@datadir, @@server_id, DATABASE()").await?.concat();
+        let (own, visible) = (place.pop().flatten(), self.link.rows("SHOW DATABASES").await?.concat());
+        let identity = |database: &String| format!("mysql {} {place:?} {database}", self.server);
+        let is_the_servers = |name: &&String| name.ends_with("_schema") || ["mysql", "sys"].contains(&name.as_str());
+        let neighbours: BTreeSet<_> =
+            visible.iter().flatten().filter(|name| !is_the_servers(name)).map(identity).collect();
         Ok(Some(Reach {
             is_superuser: has(&[ALL, "SUPER", "FILE", "CREATE USER"], "*.*"),
             can_write: has(&[ALL, "INSERT", "UPDATE", "DELETE", "DROP", "ALTER", "CREATE"], ""),
-            identities: [format!("mysql {} {place:?}", self.server)].into(),
+            identities: own.as_ref().map_or(neighbours.clone(), |own| [identity(own)].into()),
+            neighbours,
         }))
     }
 

@@ -4,7 +4,7 @@ mod values;
 
 use super::blocking::Blocking;
 use super::dictionary::{self, Dictionary, Rows};
-use super::login::outage;
+use super::relay::outage;
 use super::{Engine, LOCK_WAIT, Login, Question, Session, withheld};
 use crate::statement::{Dialect, Statement};
 use async_trait::async_trait;

@@ -2,7 +2,7 @@
 
 use super::relay::{Column, Seen, relay};
 use super::startup;
-use crate::engine::login::{outage, private_socket};
+use crate::engine::relay::{outage, private_socket};
 use crate::engine::{Login, row_too_large, withheld};
 use crate::statement::Statement;
 use futures_util::TryStreamExt;

@@ -140,7 +140,7 @@ impl Session for Backend {
         let cluster = self.one_value("SELECT system_identifier FROM pg_catalog.pg_control_system()").await.ok();
         let identities =
             cluster.iter().chain([&started]).map(|server| format!("postgres {server} {database}")).collect();
-        Ok(Some(Reach { is_superuser: superuser == "t", can_write: writes == "t", identities }))
+        Ok(Some(Reach { is_superuser: superuser == "t", can_write: writes == "t", identities, ..Reach::default() }))
     }
 
     async fn set_password(&mut self, _: &str, new: &str) -> Result<(), Fault> {

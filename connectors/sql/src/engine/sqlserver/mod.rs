@@ -1,11 +1,10 @@
 //! SQL Server. It has no read-only transaction, so a read is only classified and rolled back. Closing a connection
 //! ends its batch, and one that has done anything but a proven read is never used again.
 
-mod metered;
 mod values;
 
 use super::dictionary::{self, Dictionary, Rows};
-use super::login::outage;
+use super::relay::outage;
 use super::{DRAIN_BYTES, Engine, LOCK_WAIT, Login, Question, Session, row_too_large, withheld};
 use crate::statement::{Dialect, Rollback, Statement};
 use async_trait::async_trait;
@@ -13,8 +12,8 @@ use futures_util::TryStreamExt;
 use gaterook_api::{Checkup, Class, Reach};
 use gaterook_config::Invalid;
 use gaterook_core::{Budget, Cell, Fault, Step, Table};
+use gaterook_net::{Meter, Metered};
 use gaterook_net::{Stream, Target, TlsMode};
-use metered::{Meter, Metered};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 use std::sync::Arc;
@@ -47,7 +46,7 @@ impl SqlServer {
     }
 
     async fn connect(&self, target: &Target, password: &str) -> Result<Spid, Error> {
-        let (login, mut config, meter) = (&self.0, Config::new(), Meter::default());
+        let (login, mut config) = (&self.0, Config::new());
         if let Target::Tcp { host, port } = target {
             config.host(host);
             config.port(*port);
@@ -68,8 +67,8 @@ impl SqlServer {
             TlsMode::VerifyFull => login.ca.iter().for_each(|ca| config.trust_cert_ca_bundle(ca.as_bytes())),
             _ => config.trust_cert(),
         }
-        let (read, write) = tokio::io::split(target.connect().await?);
-        let client = Client::connect(config, tokio::io::join(Metered(read, meter.clone()), write).compat()).await?;
+        let (stream, meter) = Meter::on(target.connect().await?, super::MAX_ROW_BYTES);
+        let client = Client::connect(config, stream.compat()).await?;
         Ok(Spid { client, meter, is_clean: true })
     }
 }
@@ -175,7 +174,7 @@ impl Session for Spid {
         let facts = self.rows(query.into()).await?.concat();
         let fact = |i: usize| facts.get(i).and_then(Option::as_deref).unwrap_or_default();
         let identities = [format!("sqlserver {}", fact(1))].into();
-        Ok(Some(Reach { is_superuser: fact(0) == "1", can_write: fact(2) != "0", identities }))
+        Ok(Some(Reach { is_superuser: fact(0) == "1", can_write: fact(2) != "0", identities, ..Reach::default() }))
     }
 
     async fn ask(&mut self, question: &Question<'_>) -> Result<Vec<Value>, Fault> {

@@ -1,19 +1,17 @@
 //! The settings that every kind of server has, checked.
 
+use crate::{Identity, Stream, Target, Tls, TlsMode};
 use gaterook_config::{Connection, Invalid, Password, Product, Server, suggest};
 use gaterook_core::{Fault, Secrets};
-use gaterook_net::{Identity, Stream, Target, Tls, TlsMode};
 use secrecy::{ExposeSecret, SecretString};
 use std::io;
-use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
 use std::time::Duration;
-use tempfile::TempDir;
-use tokio::net::UnixListener;
 
 pub struct Login {
     pub server: Server,
     pub target: Target,
+    /// Empty if the URL names none.
     pub user: String,
     pub tls: Tls,
     pub ca: Option<String>,
@@ -32,18 +30,24 @@ impl Login {
             Ok(seconds @ 1..=300) => Duration::from_secs(seconds),
             _ => return Err(Invalid::new("connect_timeout must be from 1 to 300 seconds")),
         };
+        if mode == TlsMode::Prefer && !server.product.is_sql() {
+            return Err(Invalid::new(
+                "this kind of server cannot be asked whether it has TLS; set sslmode to disable, require or verify-full",
+            ));
+        }
         let target = match server.product {
             Product::Postgres => Target::of(server, |directory, port| format!("{directory}/.s.PGSQL.{port}")),
-            Product::SqlServer | Product::Oracle if server.host.starts_with('/') => {
+            Product::SqlServer | Product::Oracle | Product::Mongo | Product::MongoSrv
+                if server.host.starts_with('/') =>
+            {
                 return Err(Invalid::new("this kind of server has no Unix socket"));
             }
             _ => Target::of(server, |socket, _| socket.into()),
         };
-        let no_user = || Invalid(format!("the URL names no user, as in {}://app@localhost/shop", server.product));
         Ok(Self {
             server: server.clone(),
             target,
-            user: server.user.clone().ok_or_else(no_user)?,
+            user: server.user.clone().unwrap_or_default(),
             tls: Tls::new(mode, connection.ca.as_deref())?,
             ca: connection.ca.clone(),
             client_cert: connection.client_cert.clone(),
@@ -88,11 +92,13 @@ impl Login {
         }
     }
 
+    pub async fn client_key(&self) -> Result<Option<SecretString>, Fault> {
+        let Some(key) = &self.client_key else { return Ok(None) };
+        self.secrets.reveal(key).await.map(Some)
+    }
+
     pub async fn secure(&self, host: &str, stream: Stream) -> io::Result<Stream> {
-        let key = match &self.client_key {
-            Some(key) => Some(self.secrets.reveal(key).await.map_err(io::Error::other)?),
-            None => None,
-        };
+        let key = self.client_key().await.map_err(io::Error::other)?;
         let pair = self.client_cert.as_deref().zip(key.as_ref());
         let identity = pair.map(|(certificate, key)| Identity { certificate, key: key.expose_secret() });
         self.tls.handshake(host, stream, identity).await
@@ -123,19 +129,4 @@ impl Login {
         };
         Err(Fault::Outage(format!("cannot log in at {}: {why}", self.target)))
     }
-}
-
-/// sqlx takes an address and not a stream, so a relay listens for it once, where only this user can.
-pub fn private_socket(name: &str) -> io::Result<(TempDir, UnixListener)> {
-    // TMPDIR can be too long for a socket's path.
-    let directory = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o700)).tempdir_in("/tmp")?;
-    UnixListener::bind(directory.path().join(name)).map(|listener| (directory, listener))
-}
-
-pub fn outage(error: impl Into<sqlx::Error>) -> Fault {
-    Fault::Outage(match error.into() {
-        sqlx::Error::Database(error) => error.message().into(),
-        sqlx::Error::Io(cause) => cause.to_string(),
-        other => other.to_string(),
-    })
 }

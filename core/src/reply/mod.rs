@@ -1,5 +1,7 @@
 //! The only way from a connector's output, or from any message, to a client: mask, then bound.
 
+mod page;
+
 use crate::mask::scan;
 use crate::mask::{Given, Pass};
 use crate::output::{Cut, Form, Slot};
@@ -60,6 +62,8 @@ impl Masked {
         match output {
             Output::Rows(table) => or_withheld(|| Self::table(masker, table, limit)),
             Output::Document(document) => or_withheld(|| Self::document(masker, document, limit)),
+            Output::Page(page) => or_withheld(|| Self::page(masker, page, limit)),
+            Output::Excerpt(excerpt) => or_withheld(|| Self::excerpt(masker, &excerpt, limit)),
             Output::Changed(steps) => Ok(Self::changed(masker, steps, limit)),
         }
     }

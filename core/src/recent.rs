@@ -1,4 +1,4 @@
-use gaterook_core::{Fault, Freshness};
+use crate::{Fault, Freshness};
 use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::hash::Hash;

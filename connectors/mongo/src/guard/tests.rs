@@ -1,0 +1,120 @@
+use super::*;
+use gaterook_config::Env;
+use gaterook_core::Concealment;
+use serde_json::json;
+
+/// What a pipeline over `people` does: why it is forbidden, or whether it probes and how each field of `shown` is hidden.
+fn judge(pipeline: &str, shown: Value) -> String {
+    let mut connection = Connection::new("mongodb://h/d".parse().unwrap(), Env::Dev);
+    connection.deny.insert("payroll".parse().unwrap());
+    connection.mask.extend(["people.ssn", "d.people.cards.number"].map(|rule| rule.parse().unwrap()));
+    let view = |on: &str, pipeline| Special::View { on: on.into(), pipeline };
+    let catalogue = Catalogue::from([
+        ("wages".into(), view("people", json!([{"$unionWith": "payroll"}]))),
+        ("roster".into(), view("people", json!([{"$match": {"ssn": {"$gt": "5"}}}, {"$project": {"code": "$ssn"}}]))),
+        ("loop".into(), view("loop", json!([]))),
+    ]);
+    let (rules, mut pipeline) = (Rules::new(&connection), serde_json::from_str(&format!("[{pipeline}]")).unwrap());
+    let mut walk = Walk::new(&rules, "d", &catalogue, &[]);
+    let marks =
+        refuse_code(&pipeline).and(walk.collection("people")).and_then(|marks| walk.pipeline(marks, &mut pipeline));
+    let mut found = Vec::new();
+    if let Err(why) = marks.map(|marks| marks.locate(&shown, "", &mut found)) {
+        return why;
+    }
+    let how = |(pointer, how): (String, _)| {
+        format!("{pointer} {}", if matches!(how, Concealment::Field(_)) { "tagged" } else { "hidden" })
+    };
+    walk.probe
+        .map(|_| "probes".into())
+        .into_iter()
+        .chain(found.into_iter().map(how))
+        .collect::<Vec<String>>()
+        .join(", ")
+}
+
+#[test]
+fn nothing_leaves_scope_or_writes_however_it_is_nested() {
+    for (pipeline, why) in [
+        (
+            r#"{"$facet": {"a": [{"$lookup": {"from": "x", "as": "x", "pipeline": [{"$unionWith": {"coll": "Payroll"}}]}}]}}"#,
+            "out of scope",
+        ),
+        (r#"{"$graphLookup": {"from": "payroll"}}"#, "out of scope"),
+        (r#"{"$lookup": {"from": "wages"}}"#, "`wages` is out of scope"),
+        (r#"{"$lookup": {"from": {"db": "local", "coll": "oplog.rs"}}}"#, "same database"),
+        (r#"{"$unionWith": {"db": "other", "coll": "a"}}"#, "another database"),
+        (r#"{"$unionWith": "system.profile"}"#, "closed"),
+        (r#"{"$unionWith": "loop"}"#, "too deeply"),
+        (r#"{"$unionWith": {"pipeline": [{"$currentOp": {}}]}}"#, "not a stage"),
+        (r#"{"$facet": {"a": [{"$merge": "x"}]}}"#, "writes"),
+        (r#"{"$match": {"$or": [{"$expr": {"$function": {}}}]}}"#, "JavaScript"),
+        (r#"{"$limit": 1, "$skip": 1}"#, "exactly one key"),
+    ] {
+        let said = judge(pipeline, json!({}));
+        assert!(said.contains(why), "{pipeline}: {said}");
+    }
+}
+
+#[test]
+fn a_masked_field_is_followed_and_no_guess_is_tagged_or_tested() {
+    let (flat, nested) = (json!({"x": 1}), json!({"x": [{"ssn": 1, "code": 1, "name": 1}]}));
+    for (pipeline, shown, answer) in [
+        (
+            r#"{"$match": {"name": "a", "cards": {"$size": 1}, "ssn": {"$exists": true}}}, {"$sort": {"name": 1}}"#,
+            &flat,
+            "",
+        ),
+        (r#"{"$match": {"cards": {"$elemMatch": {"kind": "visa"}}, "password": "a"}}"#, &flat, ""),
+        (r#"{"$project": {"x": {"$size": "$cards"}}}"#, &flat, ""),
+        (r#"{"$project": {"y": "$ssn"}}, {"$set": {"x": "$y"}}"#, &flat, "/x tagged"),
+        (r#"{"$unwind": "$cards"}, {"$replaceWith": {"x": "$cards.number"}}"#, &flat, "/x tagged"),
+        (r#"{"$group": {"_id": "$ssn", "x": {"$push": "$$ROOT"}}}"#, &nested, "/x/0/ssn tagged"),
+        (
+            r#"{"$lookup": {"from": "roster", "as": "x"}}, {"$set": {"x": {"$first": "$x"}}}"#,
+            &nested,
+            "/x/0/ssn tagged, /x/0/code tagged",
+        ),
+        (r#"{"$project": {"x": "$login.password"}}"#, &flat, "/x hidden"),
+        (r#"{"$project": {"x": {"$concat": ["$ssn", ""]}}}"#, &flat, "probes, /x hidden"),
+        (r#"{"$project": {"x": {"$objectToArray": "$$ROOT"}}}"#, &flat, "probes, /x hidden"),
+        (r#"{"$project": {"x": {"$getField": "ssn"}}}"#, &flat, "probes, /x hidden"),
+        (r#"{"$project": {"x": {"$meta": "indexKey"}}}"#, &flat, "probes, /x hidden"),
+        (
+            r#"{"$group": {"_id": 1, "x": {"$top": {"output": "$name", "sortBy": {"ssn": 1}}}}}"#,
+            &flat,
+            "probes, /x hidden",
+        ),
+        (
+            r#"{"$lookup": {"from": "o", "let": {"v": "$ssn"}, "pipeline": [{"$project": {"code": "$$v"}}], "as": "x"}}"#,
+            &nested,
+            "/x/0/code tagged",
+        ),
+        (r#"{"$match": {"ssn": "123"}}"#, &flat, "probes"),
+        (r#"{"$match": {"cards.0.number": {"$regex": "^4"}}}"#, &flat, "probes"),
+        (r#"{"$match": {"cards": {"$elemMatch": {"$or": [{"number": "4"}]}}}}"#, &flat, "probes"),
+        (r#"{"$match": {"cards": {"kind": "visa", "number": "4"}}}"#, &flat, "probes"),
+        (r#"{"$match": {"password": {"$gt": "m"}}}"#, &flat, "probes"),
+        (r#"{"$match": {"$text": {"$search": "123"}}}"#, &flat, "probes"),
+        (r#"{"$set": {"y": "$ssn"}}, {"$sort": {"y": 1}}"#, &flat, "probes"),
+        (
+            r#"{"$set": {"y": "123"}}, {"$lookup": {"from": "people", "localField": "y", "foreignField": "ssn", "as": "z"}}"#,
+            &flat,
+            "probes",
+        ),
+        (
+            r#"{"$unionWith": {"pipeline": [{"$documents": [{"ssn": "1"}]}]}}, {"$sortByCount": "$ssn"}"#,
+            &flat,
+            "probes",
+        ),
+        (r#"{"$set": {"ssn": "123"}}, {"$project": {"x": "$ssn"}}"#, &flat, "/x hidden"),
+        (r#"{"$project": {"x": ["$ssn", "123"]}}"#, &flat, "/x hidden"),
+        (
+            r#"{"$replaceWith": {"$mergeObjects": ["$$ROOT", {"ssn": "123"}]}}, {"$set": {"x": "$ssn"}}"#,
+            &flat,
+            "/x hidden",
+        ),
+    ] {
+        assert_eq!(judge(pipeline, shown.clone()), answer, "{pipeline}");
+    }
+}
