@@ -34,12 +34,23 @@ words! {
         Mongo = "mongodb",
         MongoSrv = "mongodb+srv",
         Redis = "redis",
+        Ssh = "ssh",
+        Http = "http",
+        Https = "https",
     }
 }
 
 impl Product {
     pub fn is_sql(self) -> bool {
-        !matches!(self, Self::Mongo | Self::MongoSrv | Self::Redis)
+        matches!(self, Self::Postgres | Self::MySql | Self::SqlServer | Self::Oracle)
+    }
+
+    pub fn is_http(self) -> bool {
+        matches!(self, Self::Http | Self::Https)
+    }
+
+    pub fn is_database(self) -> bool {
+        !self.is_http() && self != Self::Ssh
     }
 }
 
@@ -56,6 +67,7 @@ pub struct Server {
     pub port: Option<u16>,
     /// Other members of its replica set or cluster, or other sentinels.
     pub peers: Vec<Peer>,
+    /// For HTTP, the path that every request is under.
     pub database: Option<String>,
     /// What follows the `?`. The connector knows which keys it takes.
     pub options: BTreeMap<String, String>,
@@ -80,6 +92,10 @@ impl Address {
             Self::Server(server) => Some(server),
             Self::Sqlite(_) | Self::Setup => None,
         }
+    }
+
+    pub fn product(&self) -> Option<Product> {
+        self.server().map(|server| server.product)
     }
 
     pub fn scheme(&self) -> &'static str {
@@ -112,6 +128,9 @@ impl FromStr for Address {
             "oracle" => Product::Oracle,
             "mongodb" if scheme.eq_ignore_ascii_case("mongodb+srv") => Product::MongoSrv,
             "mongodb" => Product::Mongo,
+            "ssh" => Product::Ssh,
+            "http" => Product::Http,
+            "https" => Product::Https,
             "redis" | "valkey" => Product::Redis,
             "rediss" | "valkeys" => {
                 return format!("redis:{rest}{}tls=true", if rest.contains('?') { '&' } else { '?' }).parse();
@@ -120,7 +139,7 @@ impl FromStr for Address {
             "sqlite" | "sqlite3" => return sqlite_path(rest).map(Self::Sqlite),
             _ => {
                 return Err(Invalid::new(
-                    "the URL must start with postgres://, mysql://, sqlserver://, oracle://, mongodb://, redis:// or sqlite:, \
+                    "the URL must start with postgres://, mysql://, sqlserver://, oracle://, mongodb://, redis://, ssh://, https:// or sqlite:, \
                      as in postgres://app@localhost/shop",
                 ));
             }
@@ -163,6 +182,9 @@ impl Server {
             Product::Mongo | Product::MongoSrv => 27017,
             Product::Redis if self.options.contains_key("sentinel") => 26379,
             Product::Redis => 6379,
+            Product::Ssh => 22,
+            Product::Http => 80,
+            Product::Https => 443,
         }
     }
 
@@ -179,7 +201,8 @@ impl Server {
         if after_authority.is_some_and(|tail| tail.contains(['@', '#'])) {
             return Err(Invalid(format!("the URL is ambiguous, as @ or # follows its host: {ENCODE_HINT}")));
         }
-        let (text, peers) = if product.is_sql() { (text.into(), Vec::new()) } else { split_peers(text)? };
+        let (text, peers) =
+            if product.is_sql() || !product.is_database() { (text.into(), Vec::new()) } else { split_peers(text)? };
         // libpq lets a user stand before no host, and the parser does not.
         let (text, has_no_host) = match text.split_once("@/") {
             Some((user, rest)) => (format!("{user}@none/{rest}"), true),
@@ -282,7 +305,8 @@ impl fmt::Display for Server {
             port.iter().try_for_each(|port| write!(f, ":{port}"))?;
         }
         if let Some(database) = &self.database {
-            write!(f, "/{}", encode(database))?;
+            let parts = if self.product.is_http() { database.split('/').collect() } else { vec![database.as_str()] };
+            parts.into_iter().try_for_each(|part| write!(f, "/{}", encode(part)))?;
         }
         for (i, (key, value)) in self.options.iter().enumerate() {
             write!(f, "{}{}={}", if i == 0 { '?' } else { '&' }, encode(key), encode(value))?;

@@ -56,7 +56,8 @@ impl Connection {
             |key| server.options.remove(key).map(|file| read(&directory.join(file)).map_err(|e| e.at(key))).transpose();
         self.ca = take("sslrootcert")?.or(self.ca.take());
         self.client_cert = take("sslcert")?.or(self.client_cert.take());
-        self.client_key = take("sslkey")?.map(|key| Password::Given(key.into())).or(self.client_key.take());
+        self.client_key =
+            take("sslkey")?.or(take("identityfile")?).map(|key| Password::Given(key.into())).or(self.client_key.take());
         Ok(())
     }
 }

@@ -2,16 +2,19 @@
 
 mod address;
 mod file;
+pub mod http;
 pub mod import;
 mod limits;
 mod model;
 mod name;
+pub mod openapi;
 mod password;
 mod path;
 mod period;
 mod reference;
 mod services;
 mod spellings;
+pub mod ssh;
 
 pub use address::{Address, Product, Server};
 pub use file::{bare, read_text};

@@ -1,3 +1,5 @@
+use crate::http::{Auth, Http};
+use crate::ssh::Runbook;
 use crate::{
     Address, Invalid, Limits, Name, Notify, Overrides, Password, Path, Period, Product, ToolRef, VaultLogin, suggest,
     words,
@@ -5,6 +7,8 @@ use crate::{
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
+
+const MAX_HOPS: usize = 5;
 
 words! {
     Env { Dev = "dev", Stage = "stage", Prod = "prod" }
@@ -68,6 +72,15 @@ pub struct Connection {
     pub client_cert: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub client_key: Option<Password>,
+    /// The SSH connection through which it is reached.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub via: Option<Name>,
+    /// The fingerprints that an SSH server may have, each perhaps after its key's type.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub host_keys: Vec<String>,
+    /// The socket of an SSH agent to log in with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ssh_agent: Option<PathBuf>,
     /// If there are any, only these tables are in scope.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub allow: BTreeSet<Path>,
@@ -82,6 +95,10 @@ pub struct Connection {
     /// For the set-up tools: the directories that an agent may import from.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub roots: Vec<PathBuf>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub runbooks: BTreeMap<Name, Runbook>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub http: Option<Http>,
     #[serde(default, skip_serializing_if = "Overrides::is_empty")]
     pub limits: Overrides,
 }
@@ -103,6 +120,27 @@ pub struct Endpoint {
 }
 
 impl Config {
+    /// The SSH connections on the way to one, nearest to it first. It ends even if they form a ring.
+    pub fn bastions<'a>(&'a self, connection: &'a Connection) -> impl Iterator<Item = (&'a Name, &'a Connection)> {
+        let next = |from: &Connection| self.connections.get_key_value(from.via.as_ref()?);
+        std::iter::successors(next(connection), move |(_, bastion)| next(bastion)).take(MAX_HOPS + 1)
+    }
+
+    fn check_bastions(&self, connection: &Connection) -> Result<(), Invalid> {
+        let Some(name) = &connection.via else { return Ok(()) };
+        match self.connections.get(name).filter(|bastion| bastion.url.product() == Some(Product::Ssh)) {
+            None => Err(Invalid(format!("it goes via `{name}`, which must be an ssh:// connection"))),
+            Some(bastion) if (bastion.env == Env::Prod) != (connection.env == Env::Prod) => Err(Invalid(format!(
+                "it is {} and `{name}` is {}; prod goes only with prod",
+                connection.env, bastion.env
+            ))),
+            _ if self.bastions(connection).count() > MAX_HOPS => {
+                Err(Invalid(format!("it is over {MAX_HOPS} hops away, or they form a ring")))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Takes it off every endpoint too.
     pub fn remove_connection(&mut self, name: &Name) {
         self.connections.remove(name);
@@ -153,7 +191,10 @@ impl Config {
             policy.validate().map_err(|e| e.at(format_args!("policies.{env}")))?;
         }
         for (name, connection) in &self.connections {
-            connection.validate().map_err(|e| e.at(format_args!("connections.{name}")))?;
+            connection
+                .validate()
+                .and_then(|()| self.check_bastions(connection))
+                .map_err(|e| e.at(format_args!("connections.{name}")))?;
         }
         for (name, endpoint) in &self.endpoints {
             endpoint.validate(&self.connections).map_err(|e| e.at(format_args!("endpoints.{name}")))?;
@@ -165,7 +206,26 @@ impl Config {
 impl Connection {
     pub fn new(url: Address, env: Env) -> Self {
         let (password, ca, client_cert, client_key, allow, deny, mask, trust, roots, limits) = Default::default();
-        Self { url, env, password, ca, client_cert, client_key, allow, deny, mask, trust, roots, limits }
+        let (via, host_keys, ssh_agent, runbooks, http) = Default::default();
+        Self {
+            url,
+            env,
+            password,
+            ca,
+            client_cert,
+            client_key,
+            via,
+            host_keys,
+            ssh_agent,
+            allow,
+            deny,
+            mask,
+            trust,
+            roots,
+            runbooks,
+            http,
+            limits,
+        }
     }
 
     pub fn passwords(&self) -> impl Iterator<Item = &Password> {
@@ -186,16 +246,24 @@ impl Connection {
             // Whoever names the servers decides who gets the password.
             let peers: String = server.hosts().skip(1).map(|(host, port)| format!("\0{host}\0{port}")).collect();
             let master = server.options.get("sentinel").map_or(String::new(), |name| format!("\0{name}"));
-            format!("{}\0{port}\0{tls}{peers}{master}", server.host)
+            let via = self.via.as_ref().map_or(String::new(), |name| format!("\0via {name}"));
+            let issuer = match self.http.as_ref().and_then(|http| http.auth.as_ref()) {
+                Some(Auth::OAuth { token_url, .. }) => format!("\0{token_url}"),
+                _ => String::new(),
+            };
+            format!("{}\0{port}\0{tls}{peers}{master}{via}{issuer}", server.host)
         });
         [self.url.scheme(), &place.unwrap_or_default(), self.ca.as_deref().unwrap_or_default()].join("\0")
     }
 
     /// Its `sslmode`, given or not.
     pub fn tls_mode(&self) -> &str {
-        let Some(server) = self.url.server() else { return "disable" };
-        let must_verify =
-            self.ca.is_some() || (self.env == Env::Prod && !server.is_local()) || server.product == Product::MongoSrv;
+        let Some(server) = self.url.server().filter(|it| ![Product::Ssh, Product::Http].contains(&it.product)) else {
+            return "disable";
+        };
+        let must_verify = self.ca.is_some()
+            || (self.env == Env::Prod && !server.is_local())
+            || [Product::MongoSrv, Product::Https].contains(&server.product);
         let otherwise = if server.product.is_sql() { "prefer" } else { "disable" };
         server.options.get("sslmode").map_or(if must_verify { "verify-full" } else { otherwise }, String::as_str)
     }
@@ -216,7 +284,21 @@ impl Connection {
         } else if !self.roots.is_empty() && self.url != Address::Setup {
             return Err(Invalid::new("only the set-up tools, at the URL gaterook:setup, take `roots`"));
         }
-        if self.client_cert.is_some() != self.client_key.is_some() {
+        let product = self.url.product();
+        let (is_ssh, is_http) = (product == Some(Product::Ssh), product.is_some_and(Product::is_http));
+        let has_rules = !(self.allow.is_empty() && self.deny.is_empty() && self.mask.is_empty());
+        if !is_ssh && (!self.host_keys.is_empty() || self.ssh_agent.is_some() || !self.runbooks.is_empty()) {
+            return Err(Invalid::new("only an ssh:// connection takes `host_keys`, `ssh_agent` or `runbooks`"));
+        } else if !is_http && self.http.is_some() {
+            return Err(Invalid::new("only an https:// or http:// connection takes `http`"));
+        } else if (is_ssh || is_http) && has_rules {
+            return Err(Invalid::new(
+                "`allow`, `deny` and `mask` are for databases; HTTP has `http.allow` and `http.deny`",
+            ));
+        } else if self.via.is_some() && (is_http || product.is_none_or(|product| product == Product::Oracle)) {
+            return Err(Invalid::new("HTTP, Oracle and files cannot go `via` an SSH connection"));
+        }
+        if !is_ssh && self.client_cert.is_some() != self.client_key.is_some() {
             return Err(Invalid::new("a client certificate and its key go together: give both sslcert and sslkey"));
         } else if self.client_cert.as_ref().is_some_and(|pem| pem.contains("PRIVATE KEY")) {
             return Err(Invalid::new("the client certificate holds a private key; put that in a file of its own"));

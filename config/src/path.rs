@@ -19,7 +19,11 @@ impl Path {
     }
 
     pub fn part_matches(part: &str, name: &str) -> bool {
-        let (name, mut pieces) = (name.to_lowercase(), part.split('*'));
+        Self::matches_in_case(part, &name.to_lowercase())
+    }
+
+    pub fn matches_in_case(part: &str, name: &str) -> bool {
+        let mut pieces = part.split('*');
         let Some(rest) = pieces.next().and_then(|first| name.strip_prefix(first)) else { return false };
         let Some(last) = pieces.next_back() else { return rest.is_empty() };
         pieces.try_fold(rest, |rest, piece| Some(rest.split_once(piece)?.1)).is_some_and(|rest| rest.ends_with(last))

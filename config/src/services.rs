@@ -68,11 +68,15 @@ impl Config {
 
     pub fn holders(&mut self) -> Vec<Holder<'_>> {
         let mut holders = Vec::new();
+        // Whoever controls a bastion decides where the traffic goes.
+        let route =
+            |to| self.bastions(to).map(|(_, bastion)| format!("\0{}", bastion.destination())).collect::<String>();
+        let routes: Vec<_> = self.connections.values().map(route).collect();
         let mut add = |place: &str, name: String, destination: &str, password| {
             holders.push(Holder { place: place.into(), name, destination: destination.into(), password });
         };
-        for (name, connection) in &mut self.connections {
-            let (place, destination) = (format!("connections.{name}"), connection.destination());
+        for ((name, connection), route) in self.connections.iter_mut().zip(routes) {
+            let (place, destination) = (format!("connections.{name}"), connection.destination() + &route);
             add(&place, name.to_string(), &destination, &mut connection.password);
             add(&place, format!("{name}_client-key"), &destination, &mut connection.client_key);
         }

@@ -4,7 +4,7 @@
 use crate::breaker::Breaker;
 use crate::levels::Levels;
 use crate::throttle::Meter;
-use crate::{Connector, Effect, Listing, Masker, Standing, Tool};
+use crate::{Connector, Listing, Masker, Standing, Tool};
 use gaterook_api::{ClientView, Health, Pausable, ToolView};
 use gaterook_config::{Address, Config, Endpoint, Env, Invalid, Limits, Mode, Name, ToolRef, suggest};
 use jiff::Timestamp;
@@ -97,6 +97,18 @@ impl Catalog {
                 for tool in upstream.connector.tools() {
                     routes.push(Arc::new(Route::new(config, overlay, (name, endpoint, &levels), upstream, tool)?));
                 }
+            }
+            let is_twin = |one: &Route, other: &Route| {
+                one.tool.name == other.tool.name && one.tool.description != other.tool.description
+            };
+            let clashes = |route: &&Arc<Route>| {
+                crate::gateway::is_built_in(route.tool.name) || routes.iter().any(|other| is_twin(route, other))
+            };
+            if let Some(route) = routes.iter().find(clashes) {
+                return Err(Invalid(format!(
+                    "endpoints.{name}: two different tools would be named {}",
+                    route.tool.name
+                )));
             }
             let temporary = overlay.bypasses.get(name).into_iter().flat_map(BTreeMap::keys);
             check_named_tools(endpoint, temporary, &routes).map_err(|e| e.at(format_args!("endpoints.{name}")))?;
@@ -262,7 +274,7 @@ fn check_named_tools<'a>(
             let hint = suggest(named.tool.as_str(), tools.map(|tool| tool.name));
             return Err(Invalid(format!("connection `{}` has no tool `{}`{hint}", named.connection, named.tool)));
         };
-        if tool.effect == Effect::Changes && endpoint.modes.get(named) == Some(&Mode::ReadOnly) {
+        if tool.effect.only_changes() && endpoint.modes.get(named) == Some(&Mode::ReadOnly) {
             return Err(Invalid(format!("`{named}` is for changes, so it cannot be read-only; use approval or off")));
         }
     }

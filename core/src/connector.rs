@@ -13,6 +13,16 @@ use std::borrow::Cow;
 pub trait Connector: Send + Sync {
     fn tools(&self) -> &'static [Tool];
 
+    /// What an agent must know to call its tools, for `list_connections`.
+    fn about(&self) -> Option<(&'static str, Value)> {
+        None
+    }
+
+    /// The key that its server shows, for the operator to pin. No credential is sent.
+    async fn host_key(&self) -> Result<String, Fault> {
+        Err(Fault::Invalid("only an SSH connection has a host key".into()))
+    }
+
     /// Parses, resolves and classifies. It may read the server's catalogue and nothing else, and may be dropped
     /// at any point.
     async fn plan(&self, tool: &Tool, arguments: &Arguments, freshness: Freshness) -> Result<Plan, Fault>;
@@ -73,6 +83,8 @@ pub struct Plan {
     pub on_record: Vec<(&'static str, Value)>,
     /// It is one transaction that names itself before it commits. If it never did, it changed nothing.
     pub is_traceable: bool,
+    /// Exactly what would be sent, where the arguments do not show it. The reviewer sees it beside them.
+    pub spelt_out: Option<String>,
     pub action: Box<dyn Action>,
 }
 
@@ -84,6 +96,7 @@ impl Plan {
             probes_masked: false,
             on_record: Vec::new(),
             is_traceable: false,
+            spelt_out: None,
             action: Box::new(action),
         }
     }
@@ -143,6 +156,11 @@ pub enum Fault {
 #[async_trait]
 pub trait Secrets: Send + Sync {
     async fn reveal(&self, which: &Password) -> Result<SecretString, Fault>;
+
+    /// Has something that was got with a secret, such as a token, masked too.
+    fn learn(&self, _derived: &SecretString) -> Result<(), Fault> {
+        Ok(())
+    }
 
     /// After a login has failed: another value that the secret may have by now.
     async fn instead_of(&self, _which: &Password, _failed: &SecretString) -> Option<SecretString> {

@@ -33,7 +33,7 @@ impl Standing {
             Some(Rule::ModeOff)
         } else if (self.endpoint_env == Env::Prod) != (self.connection_env == Env::Prod) {
             Some(Rule::ProdSeparation)
-        } else if self.read_only && (self.effect == Effect::Changes || self.mode == Mode::Bypass) {
+        } else if self.read_only && (self.effect.only_changes() || self.mode == Mode::Bypass) {
             Some(Rule::ReadOnlyEndpoint)
         } else if self.paused {
             Some(Rule::Paused)

@@ -31,13 +31,13 @@ pub use gateway::{Call, Gateway, UnknownTool};
 pub use ledger::{Approvals, Audit, Durable, Image, ImageState, Selection, StoreError, Submitted};
 pub use mask::{Learnt, MASKED, Masker, Recalled, SECRET, is_sensitive_name, is_weak_secret, markers};
 pub use output::{Cell, Concealment, Output, Step, Table};
-pub use page::{Entry, Excerpt, Page};
+pub use page::{Entry, Excerpt, Heard, Page, Report};
 pub use permit::{Budget, Permit, Prepared};
 pub use recent::Recent;
 pub use reply::{Masked, Reply};
 pub use request::{MAX_WAITING, Request};
 pub use terms::{Capture, Tally, Terms, beyond};
-pub use tool::{Arguments, Effect, Kind, Listing, Param, Tool};
+pub use tool::{Arguments, Effect, Kind, Listing, Param, Tool, kept};
 
 /// SHA-256 of several fields, each with its length so that no two lists share a digest.
 pub fn digest(fields: &[&[u8]]) -> String {

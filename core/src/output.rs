@@ -1,6 +1,6 @@
 //! What a connector returns, before masking. Nothing here can be shown to a client.
 
-use crate::{Excerpt, Page};
+use crate::{Excerpt, Page, Report};
 use data_encoding::HEXLOWER;
 use gaterook_config::Path;
 use serde_json::{Map, Value};
@@ -14,6 +14,7 @@ pub enum Output {
     Document(Map<String, Value>),
     Page(Page),
     Excerpt(Excerpt),
+    Report(Report),
 }
 
 /// One statement of a change, or one set of rows from a procedure.

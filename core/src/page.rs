@@ -1,7 +1,7 @@
 //! Results that are not tables, before masking: a stretch of a list, and a stretch of a long value.
 
-use crate::Concealment;
 use crate::output::Cut;
+use crate::{Budget, Concealment};
 use serde_json::{Map, Value};
 
 /// Documents, keys or the like, collected up to a limit.
@@ -68,6 +68,56 @@ pub struct Excerpt {
     pub start: usize,
     pub length: usize,
     pub concealment: Concealment,
+}
+
+/// What a program or a service answered. However long it is, it is cut and never refused, as it may follow a change.
+pub struct Report {
+    pub is_success: bool,
+    pub about: Map<String, Value>,
+    /// Such as `stdout`.
+    pub parts: Vec<(&'static str, Heard)>,
+}
+
+/// The start of a stream of bytes.
+pub struct Heard {
+    pub(crate) excerpt: Excerpt,
+    most: usize,
+    /// It is shown as JSON if it parses and fits.
+    pub is_json: bool,
+}
+
+impl Heard {
+    pub fn new(budget: &Budget) -> Self {
+        let excerpt = Excerpt {
+            about: Map::new(),
+            window: Vec::new(),
+            window_start: 0,
+            start: 0,
+            length: 0,
+            concealment: Concealment::None,
+        };
+        Self { excerpt, most: budget.limits.max_result_bytes as usize + Excerpt::MARGIN, is_json: false }
+    }
+
+    /// False once there is more than it keeps.
+    pub fn push(&mut self, bytes: &[u8]) -> bool {
+        let Excerpt { window, length, .. } = &mut self.excerpt;
+        window.extend(&bytes[..bytes.len().min(self.most - window.len())]);
+        *length += bytes.len();
+        *length <= self.most
+    }
+
+    /// For one that was ended from outside. Its last line may hold half of a secret, so that is dropped.
+    pub fn break_off(&mut self) {
+        let Excerpt { window, length, .. } = &mut self.excerpt;
+        if window.len() == *length {
+            window.truncate(window.iter().rposition(|byte| *byte == b'\n').map_or(0, |end| end + 1));
+        }
+    }
+
+    pub fn seen(&self) -> usize {
+        self.excerpt.length
+    }
 }
 
 impl Excerpt {

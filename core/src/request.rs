@@ -30,6 +30,7 @@ pub struct Request {
     pub(crate) tool: String,
     /// The exact JSON that will run.
     pub(crate) arguments: String,
+    pub(crate) spelt_out: Option<String>,
     pub(crate) note: Option<String>,
     pub(crate) again: bool,
     pub(crate) class: Class,
@@ -72,6 +73,7 @@ impl Request {
             target: route.upstream.target.clone(),
             tool: route.tool.name.into(),
             arguments,
+            spelt_out: plan.spelt_out.clone(),
             note: None,
             again: false,
             class: plan.class,
@@ -177,7 +179,12 @@ impl Request {
             env: self.env,
             target: self.target.clone(),
             tool: self.tool.clone(),
-            arguments: self.parsed_arguments().into_iter().map(shown).collect(),
+            arguments: self
+                .parsed_arguments()
+                .into_iter()
+                .chain(self.spelt_out.clone().map(|text| ("what is sent".into(), text.into())))
+                .map(shown)
+                .collect(),
             note: self.note.as_deref().map(hide),
             class: self.class,
             reason: hide(&self.reason),

@@ -3,11 +3,13 @@
 use crate::{Fault, Recalled};
 use gaterook_api::ParamView;
 use gaterook_config::{Mode, suggest};
+use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
+use std::any::{Any, TypeId};
 use std::collections::BTreeMap;
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Clone, Copy, Serialize)]
 pub struct Tool {
     pub name: &'static str,
     pub description: &'static str,
@@ -19,6 +21,16 @@ pub struct Tool {
 pub enum Effect {
     Reads,
     Changes,
+    /// Each call is one or the other.
+    Either,
+    /// It changes, and nothing bounds what. So it is off until the operator turns it on.
+    Anything,
+}
+
+impl Effect {
+    pub fn only_changes(self) -> bool {
+        matches!(self, Self::Changes | Self::Anything)
+    }
 }
 
 #[derive(Debug, Clone, Copy, Serialize)]
@@ -45,6 +57,8 @@ pub enum Kind {
     Object,
     Objects,
     Texts,
+    /// The text of a JSON Schema, which the connector checks a value against.
+    Schema(&'static str),
 }
 
 /// For an argument that is an object or a list.
@@ -73,10 +87,12 @@ impl Param {
             (Kind::Count { least }, _) if whole(value).is_some_and(|count| count >= least) => Ok(()),
             (Kind::Choice(words), _) if value.as_str().is_some_and(|word| words.contains(&word)) => Ok(()),
             (Kind::Choice(words), _) => Err(format!("`{name}` must be one of {}", words.join(", "))),
-            (Kind::Object | Kind::Objects | Kind::Texts, _) if value.to_string().len() > MAX_JSON_BYTES => {
+            (Kind::Object | Kind::Objects | Kind::Texts | Kind::Schema(_), _)
+                if value.to_string().len() > MAX_JSON_BYTES =>
+            {
                 Err(format!("`{name}` is over the limit of {}", size(MAX_JSON_BYTES)))
             }
-            (Kind::Object, Value::Object(_)) => Ok(()),
+            (Kind::Object, Value::Object(_)) | (Kind::Schema(_), _) => Ok(()),
             (Kind::Objects, Value::Array(items)) if items.iter().all(Value::is_object) => Ok(()),
             (Kind::Texts, Value::Array(items)) if items.iter().all(Value::is_string) => Ok(()),
             (Kind::Object, _) => Err(format!("`{name}` must be a JSON object, with every key in double quotes")),
@@ -108,10 +124,23 @@ pub(crate) const AGAIN: Param = Param::optional(
     "An identical recent call gets the earlier call's outcome and does not run. Pass true only to run it once more",
 );
 
+/// Keeps part of a tool that comes from the configuration for as long as the built-in ones. Each distinct one is kept
+/// once, and only the operator makes new ones, so little ever builds up.
+pub fn kept<T: Serialize + Send + Sync + 'static>(value: T) -> &'static T {
+    static KEPT: Mutex<BTreeMap<(TypeId, String), &(dyn Any + Send + Sync)>> = Mutex::new(BTreeMap::new());
+    let (key, mut all) = ((TypeId::of::<T>(), json!(value).to_string()), KEPT.lock());
+    all.get(&key).and_then(|known| known.downcast_ref()).unwrap_or_else(|| {
+        let new: &T = Box::leak(Box::new(value));
+        all.insert(key, new);
+        new
+    })
+}
+
 impl Tool {
     pub fn default_mode(&self) -> Mode {
         match self.effect {
-            Effect::Reads => Mode::ReadOnly,
+            Effect::Reads | Effect::Either => Mode::ReadOnly,
+            Effect::Anything => Mode::Off,
             Effect::Changes => Mode::Approval,
         }
     }
@@ -119,7 +148,12 @@ impl Tool {
     pub(crate) fn param_views(&self) -> Vec<ParamView> {
         let view = |param: &Param| ParamView {
             name: param.name.into(),
-            is_text: matches!(param.kind, Kind::Text { .. } | Kind::Choice(_)),
+            is_text: match param.kind {
+                Kind::Schema(schema) => {
+                    serde_json::from_str::<Value>(schema).is_ok_and(|schema| schema["type"] == "string")
+                }
+                kind => matches!(kind, Kind::Text { .. } | Kind::Choice(_)),
+            },
             description: param.description.into(),
         };
         self.routed_params().filter(|param| param.name != CONNECTION.name).map(view).collect()
@@ -129,7 +163,7 @@ impl Tool {
     pub(crate) fn routed_params(&self) -> impl Iterator<Item = &Param> + Clone {
         let added: &[Param] = match self.effect {
             Effect::Reads => &[CONNECTION],
-            Effect::Changes => &[CONNECTION, NOTE, AGAIN],
+            _ => &[CONNECTION, NOTE, AGAIN],
         };
         self.params.iter().chain(added)
     }
@@ -160,11 +194,14 @@ impl Listing {
                 Kind::Count { .. } => json!({"type": "integer"}),
                 Kind::Flag => json!({"type": "boolean"}),
                 Kind::Choice(words) => json!({"type": "string", "enum": words}),
+                Kind::Schema(schema) => serde_json::from_str(schema).ok().filter(Value::is_object).unwrap_or(json!({})),
                 Kind::Object => json!({"type": "object"}),
                 Kind::Objects => json!({"type": "array", "items": {"type": "object"}}),
                 Kind::Texts => json!({"type": "array", "items": {"type": "string"}}),
             };
-            schema["description"] = description.into();
+            if !description.is_empty() {
+                schema["description"] = description.into();
+            }
             properties.insert(param.name.into(), schema);
             required.extend(needed.then_some(param.name));
         }

@@ -2,27 +2,24 @@
 
 use crate::setup::{SetupTools, Supplies};
 use gaterook_config::{Address, Connection, Invalid, Name, Product};
-use gaterook_core::{Connector, Secrets};
+use gaterook_core::Connector;
+use gaterook_net::Access;
 use gaterook_sql::{Pool, Sql};
 use std::sync::Arc;
 
 pub fn build(
     name: &Name,
     connection: &Connection,
-    secrets: Arc<dyn Secrets>,
+    access: Access,
     supplies: &Arc<Supplies>,
 ) -> Result<Arc<dyn Connector>, Invalid> {
-    Ok(match &connection.url {
-        Address::Server(server) if server.product == Product::Redis => {
-            gaterook_redis::connector(server, connection, secrets)?
-        }
+    match connection.url.server().map(|server| (server, server.product)) {
+        _ if connection.url == Address::Setup => Ok(Arc::new(SetupTools::new(name, connection, supplies))),
+        Some((server, Product::Ssh)) => gaterook_ssh::connector(server, connection, access),
+        Some((server, Product::Http | Product::Https)) => gaterook_http::connector(name, server, connection, access),
+        Some((server, Product::Redis)) => gaterook_redis::connector(server, connection, access),
         #[cfg(feature = "mongodb")]
-        Address::Server(server) if matches!(server.product, Product::Mongo | Product::MongoSrv) => {
-            gaterook_mongo::connector(server, connection, secrets)?
-        }
-        Address::Server(_) | Address::Sqlite(_) => {
-            Sql::connector(Pool::of(connection, secrets, &supplies.home.store())?, connection)
-        }
-        Address::Setup => Arc::new(SetupTools::new(name, connection, supplies)),
-    })
+        Some((server, Product::Mongo | Product::MongoSrv)) => gaterook_mongo::connector(server, connection, access),
+        _ => Ok(Sql::connector(Pool::of(connection, access, &supplies.home.store())?, connection)),
+    }
 }

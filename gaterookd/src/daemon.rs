@@ -18,6 +18,7 @@ use tokio::sync::OnceCell;
 pub struct Daemon {
     pub home: Home,
     pub mcp_url: String,
+    port: u16,
     pub doorman: Doorman,
     pub keyring: Mutex<Option<Slot>>,
     unlocked: OnceCell<Arc<Unlocked>>,
@@ -31,10 +32,17 @@ pub struct Unlocked {
 }
 
 impl Daemon {
-    pub fn new(home: Home, mcp_url: String) -> Result<Arc<Self>, Failure> {
+    pub fn new(home: Home, address: std::net::SocketAddr) -> Result<Arc<Self>, Failure> {
         let sql = store::open(&home)?;
         let (doorman, keyring) = (Doorman::new(&sql)?, Mutex::new(Slot::load(&sql, SlotKind::Keyring)?));
-        Ok(Arc::new(Self { home, mcp_url, doorman, keyring, unlocked: OnceCell::new() }))
+        Ok(Arc::new(Self {
+            home,
+            mcp_url: format!("http://{address}/mcp"),
+            port: address.port(),
+            doorman,
+            keyring,
+            unlocked: OnceCell::new(),
+        }))
     }
 
     pub fn unlocked(&self) -> Result<&Arc<Unlocked>, Failure> {
@@ -52,7 +60,7 @@ impl Daemon {
     }
 
     async fn open(&self, keys: Arc<Keys>, by: Option<&str>) -> Result<&Arc<Unlocked>, Failure> {
-        let unlocked = self.unlocked.get_or_try_init(|| Unlocked::open(self.home.clone(), keys, by)).await?;
+        let unlocked = self.unlocked.get_or_try_init(|| Unlocked::open(self.home.clone(), self.port, keys, by)).await?;
         self.record_wrong_guesses();
         Ok(unlocked)
     }
@@ -94,12 +102,12 @@ impl Daemon {
 }
 
 impl Unlocked {
-    async fn open(home: Home, keys: Arc<Keys>, by: Option<&str>) -> Result<Arc<Self>, Failure> {
+    async fn open(home: Home, port: u16, keys: Arc<Keys>, by: Option<&str>) -> Result<Arc<Self>, Failure> {
         let (place, key) = (home.clone(), keys.clone());
         let unlocking = Event::Daemon { what: Happening::Unlocked, detail: by.map(Into::into) };
         let (writer, document, verification) = blocking(move || Writer::resume(&place, &key, unlocking)).await?;
 
-        let supplies = Supplies::new(home.clone(), keys.clone());
+        let supplies = Supplies::new(home.clone(), keys.clone(), Some(port));
         let (catalog, upstreams) = document.build(&supplies, &Default::default())?;
         crate::logging::mask_with(catalog.masker.clone());
         let store = Store::start(writer)?;

@@ -54,7 +54,7 @@ async fn serve(home: &Home, listen: SocketAddr, passphrase: Option<SecretString>
     let cannot_listen = || failed(format!("listen on {listen} (choose another with --listen)"));
     let http = TcpListener::bind(listen).await.map_err(cannot_listen())?;
     let address = http.local_addr().map_err(cannot_listen())?;
-    let daemon = Daemon::new(home.clone(), format!("http://{address}/mcp"))?;
+    let daemon = Daemon::new(home.clone(), address)?;
     let (admin, agents) = (bind(&home.admin_socket())?, bind(&home.agent_socket())?);
     for socket in [home.admin_socket(), home.agent_socket()].iter().filter(|_| home.is_shared()) {
         std::fs::set_permissions(socket, Permissions::from_mode(0o660)).map_err(failed("share the sockets"))?;

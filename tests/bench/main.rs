@@ -10,6 +10,7 @@ mod harness;
 mod audit;
 mod changes;
 mod dashboard;
+mod hosts;
 mod masking;
 mod sql;
 mod stores;
@@ -24,6 +25,7 @@ fn main() {
         ("sql", sql::run),
         ("changes", changes::run),
         ("stores", stores::run),
+        ("hosts", hosts::run),
     ];
     for (name, run) in parts.into_iter().filter(|(name, _)| only.is_empty() || only.iter().any(|o| o == name)) {
         println!("\n{name}");

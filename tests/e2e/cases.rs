@@ -151,7 +151,8 @@ fn with_no_classifier_the_servers_own_enforcement_stops_every_change() {
     for database in Database::each_case_shop() {
         let mut connection = Connection::new(database.url().parse().unwrap(), Env::Dev);
         connection.password = Some(Password::Stored("shop".parse().unwrap()));
-        let (pool, before) = (Pool::of(&connection, Arc::new(Known), "/none".as_ref()).unwrap(), database.dump());
+        let access = gaterook_net::Access { secrets: Arc::new(Known), tunnel: None, own_port: None };
+        let (pool, before) = (Pool::of(&connection, access, "/none".as_ref()).unwrap(), database.dump());
         let mut refused = 0;
         check_cases(include_str!("../cases/classify.jsonl"), &database, |case, sql| {
             let (id, deadline) = ("0000000000000000".parse().unwrap(), tokio::time::Instant::now() + PATIENCE);

@@ -141,3 +141,67 @@ fn a_change_whose_answer_is_lost_is_unknown_and_is_not_sent_again() {
             && redis.send::<Option<u8>>(["GET", "n"].as_slice()) == Some(1)
     });
 }
+
+/// What holds where an effect cannot be previewed or undone: a host, and an API.
+#[test]
+fn an_opaque_change_waits_runs_once_and_is_unknown_if_its_answer_is_lost() {
+    let sshd = need!(Sshd::new());
+    let marks = sshd.path("marks");
+    let runbooks = format!(
+        "{}runbooks.look = {{ effect = 'read', command = ['seq', '99999'] }}\n\
+         runbooks.mark = {{ effect = 'change', command = ['sh', '-c', 'echo >>{marks}; [ $(wc -l <{marks}) = 1 ] || sleep 20'] }}",
+        sshd.login()
+    );
+    let file = marks.clone();
+    let web = Web::start(move |seen| match seen.line.as_str() {
+        "GET /look" => Answer::new(200, "1\n2\n".repeat(99999)),
+        _ => {
+            std::fs::write(&file, std::fs::read_to_string(&file).unwrap_or_default() + "\n").unwrap();
+            Answer::new(if std::fs::read(&file).unwrap().len() == 2 { 0 } else { 200 }, "")
+        }
+    });
+    // The link to the host is cut at the first keepalive after the second change has begun.
+    let is_running_again = move || std::fs::read(&marks).is_ok_and(|marks| marks.len() == 2);
+    let port = proxy::start(sshd.server.port, move || {
+        let is_running_again = is_running_again.clone();
+        move |_: &mut [u8]| if is_running_again() { Flow::Cut } else { Flow::Pass }
+    });
+    for (url, settings, read, change) in [
+        (
+            format!("ssh://{}@127.0.0.1:{port}?keepalive=1", sshd.users[0]),
+            runbooks.as_str(),
+            ("ssh_run", json!({"runbook": "look"})),
+            ("ssh_run", json!({"runbook": "mark"})),
+        ),
+        (
+            web.url.clone(),
+            "http.allow = ['* /**']",
+            ("http_get", json!({"path": "/look"})),
+            ("http_request", json!({"method": "PUT", "path": "/mark"})),
+        ),
+    ] {
+        let _ = std::fs::remove_file(sshd.path("marks"));
+        let rook = Rook::serving_url(&url, "dev", "max_result_bytes = 2048", settings);
+        let (mut agent, runs) = (rook.agent(), || sshd.read("marks").len());
+        let cut = agent.call(read.0, read.1.clone());
+        assert!(cut["truncated"] == true && (1000..=2048).contains(&cut.to_string().len()), "{cut}");
+
+        rook.ok(&["approval", "deny", &agent.propose_with(change.0, change.1.clone())]);
+        let handle = agent.propose_with(change.0, change.1.clone());
+        assert_has!(rook.ok(&["approval", "show", &handle]), "cannot be worked out");
+        assert_eq!(runs(), 0);
+        rook.approve(&handle);
+        assert_eq!((agent.call(change.0, change.1.clone())["repeat"].take(), runs()), (json!(true), 1));
+        assert_has!(rook.fails(1, &["undo", &handle, "--yes"]), "cannot be undone");
+
+        let handle = agent.propose_with(change.0, change.1.clone());
+        assert_has!(rook.fails(1, &["approval", "approve", &handle, "--yes"]), "may or may not");
+        assert_eq!((agent.status(&handle)["status"].take(), runs()), (json!("unknown"), 2));
+
+        rook.ok(&["endpoint", "edit", "debug", "--read-only"]);
+        assert_eq!(agent.call(change.0, change.1)["status"], "refused");
+        rook.ok(&["connection", "pause", "shop"]);
+        assert_has!(agent.call(read.0, read.1)["message"], "paused");
+        assert_has!(rook.ok(&["audit", "list"]), change.0);
+    }
+}

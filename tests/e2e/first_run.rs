@@ -80,6 +80,9 @@ fn each_help_has_an_example_that_runs() {
     std::fs::copy(notes.url().trim_start_matches("sqlite:"), here.join("notes.db")).unwrap();
     rook.write("password.txt", "a first password");
     rook.write(".env", "DB_ARCHIVE=sqlite:notes.db");
+    rook.write("openapi.yaml", include_str!("../cases/billing.yaml"));
+    let sshd = need!(Sshd::new());
+    let host = format!("{} --ssh-config /dev/null --key-file {}", sshd.url(), sshd.path("client"));
     let wrapper = format!("exec '{}' --home home --passphrase-file passphrase --yes \"$@\"", gaterook().display());
     // No test may reach the real service manager. This one only starts the daemon, as it would be asked to.
     let manager = format!(
@@ -103,6 +106,7 @@ fn each_help_has_an_example_that_runs() {
         // What a person would type in, or have a value of their own for.
         let line = example
             .replace("postgres://app@localhost/shop", &format!("{url} --password-file password.txt"))
+            .replace("ssh://web1", &host)
             .replace("d2rvo8dvk00scj3t", &handles[0])
             .replace("d2rvpe6m000tq4hb", &handles[1])
             .replace("init", "init --no-keyring")

@@ -4,8 +4,7 @@ use crate::harness::server::{MOTO, Server, VAULT};
 use crate::harness::*;
 use data_encoding::BASE64;
 use serde_json::{Value, json};
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::process::Command;
 
 const ROOT: &str = "root-canary-token";
@@ -195,27 +194,16 @@ fn aws_holds_the_password() {
 /// Google's service cannot be run here. The stand-in answers as its REST reference says.
 #[test]
 fn a_stand_in_for_google_holds_the_password() {
-    let ((_database, mut rook), listener) = (need!(shop()), TcpListener::bind("127.0.0.1:0").unwrap());
-    let url = format!("http://{}", listener.local_addr().unwrap());
-    std::thread::spawn(move || {
-        for mut stream in listener.incoming().map(|stream| BufReader::new(stream.unwrap())) {
-            let head: Vec<_> =
-                stream.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
-            let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
-            stream.read_exact(&mut vec![0; length.unwrap_or(0)]).unwrap();
-            let is_known = head.contains(&"authorization: Bearer google-canary".into());
-            let (status, body) = match head[0].trim_end_matches(" HTTP/1.1") {
-                "POST /token" => (200, json!({"access_token": "google-canary", "expires_in": 3600})),
-                "GET /v1/projects/acme/secrets/shop/versions/latest:access"
-                | "GET /v1/projects/acme/locations/us-east1/secrets/shop/versions/2:access"
-                    if is_known =>
-                {
-                    (200, json!({"payload": {"data": BASE64.encode(PASSWORD.as_bytes())}}))
-                }
-                _ => (404, json!({"error": {"message": "Secret not found"}})),
-            };
-            write!(stream.get_mut(), "HTTP/1.0 {status} .\r\n\r\n{body}").unwrap();
+    let (_database, mut rook) = need!(shop());
+    let Web { url, .. } = Web::start(|seen| match seen.line.as_str() {
+        "POST /token" => Answer::json(200, json!({"access_token": "google-canary", "expires_in": 3600})),
+        "GET /v1/projects/acme/secrets/shop/versions/latest:access"
+        | "GET /v1/projects/acme/locations/us-east1/secrets/shop/versions/2:access"
+            if seen.header("authorization") == "Bearer google-canary" =>
+        {
+            Answer::json(200, json!({"payload": {"data": BASE64.encode(PASSWORD.as_bytes())}}))
         }
+        _ => Answer::json(404, json!({"error": {"message": "Secret not found"}})),
     });
     let key = Command::new("openssl").args(["genpkey", "-algorithm", "RSA"]).output().unwrap().stdout;
     let account = json!({"private_key": String::from_utf8(key).unwrap(), "client_email": "rook@example.com", "token_uri": format!("{url}/token")});

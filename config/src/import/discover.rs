@@ -169,7 +169,7 @@ impl Address {
             Self::Sqlite(path) => path.file_stem().map(|stem| stem.display().to_string()),
             _ => self
                 .server()
-                .filter(|server| server.product != Product::Redis)
+                .filter(|server| server.product != Product::Redis && server.product.is_database())
                 .and_then(|server| server.database.clone()),
         };
         words(&database.unwrap_or_default().to_lowercase())

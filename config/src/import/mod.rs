@@ -11,6 +11,8 @@ mod spring;
 mod tests;
 mod yaml;
 
+pub(crate) use discover::words;
+
 use crate::{Address, Connection, Env, Invalid, Name, Password};
 use secrecy::SecretString;
 use std::collections::BTreeMap;

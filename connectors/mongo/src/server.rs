@@ -3,9 +3,9 @@
 use bson::{Document, doc};
 use gaterook_config::{Invalid, Product};
 use gaterook_core::{Budget, Fault};
-use gaterook_net::{Login, TlsMode};
+use gaterook_net::{Login, Socks, TlsMode};
 use mongodb::error::{Error, ErrorKind};
-use mongodb::options::{ClientOptions, ConnectionString, Credential, SelectionCriteria, Tls, TlsOptions};
+use mongodb::options::{ClientOptions, ConnectionString, Credential, SelectionCriteria, Socks5Proxy, Tls, TlsOptions};
 use mongodb::{Client, Database};
 use parking_lot::Mutex;
 use secrecy::{ExposeSecret, SecretString};
@@ -32,6 +32,7 @@ pub struct Session {
     /// Changes and their previews always go to the primary.
     pub reads_from: Option<SelectionCriteria>,
     _certificates: Vec<File>,
+    _proxy: Option<Socks>,
 }
 
 impl Server {
@@ -108,13 +109,36 @@ impl Server {
         tls.allow_invalid_certificates = Some(login.tls.mode == TlsMode::Require);
         options.tls = Some(if login.tls.mode == TlsMode::Disable { Tls::Disabled } else { Tls::Enabled(tls) });
 
+        let mut proxy = None;
+        if let Some(tunnel) = &login.access.tunnel {
+            // So that a fault of the bastion's is told in its own words.
+            let is_alone = login.server.product == Product::Mongo && login.server.peers.is_empty();
+            if is_alone {
+                tunnel.open(&login.target).await.map_err(|cause| Fault::Outage(cause.to_string()))?;
+            }
+            let socks =
+                proxy.insert(Socks::start(tunnel.clone()).await.map_err(|cause| Fault::Outage(cause.to_string()))?);
+            let pass = Some((socks.password.clone(), socks.password.clone()));
+            options.socks5_proxy =
+                Some(Socks5Proxy::builder().host("127.0.0.1").port(socks.port).authentication(pass).build());
+            // The names that members give for each other may mean nothing to the bastion.
+            if is_alone && options.repl_set_name.is_none() && options.load_balanced.is_none() {
+                options.direct_connection.get_or_insert(true);
+            }
+        }
         let client = Client::with_options(options).map_err(outage)?;
         let admin = client.database("admin");
         let mut hello = admin.run_command(doc! {"hello": 1});
         if let Some(criteria) = reads_from.clone() {
             hello = hello.selection_criteria(criteria);
         }
-        Ok(Session { hello: hello.await.map_err(outage)?, client, reads_from, _certificates: certificates })
+        Ok(Session {
+            hello: hello.await.map_err(outage)?,
+            client,
+            reads_from,
+            _certificates: certificates,
+            _proxy: proxy,
+        })
     }
 
     /// `is_discreet` withholds the server's words, which can quote a masked value.

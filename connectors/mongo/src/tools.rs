@@ -12,10 +12,8 @@ use async_trait::async_trait;
 use bson::{Bson, doc};
 use gaterook_api::{Checkup, Class, Reach};
 use gaterook_config::{Connection, Invalid, words};
-use gaterook_core::{
-    Arguments, Connector, Effect, Fault, Freshness, Kind, MASKED, Param, Plan, Recent, Secrets, Tool, markers,
-};
-use gaterook_net::Login;
+use gaterook_core::{Arguments, Connector, Effect, Fault, Freshness, Kind, MASKED, Param, Plan, Recent, Tool, markers};
+use gaterook_net::{Access, Login};
 use serde_json::{Value, json};
 use std::sync::Arc;
 
@@ -84,9 +82,9 @@ struct Tools(Arc<Mongo>);
 pub fn connector(
     server: &gaterook_config::Server,
     connection: &Connection,
-    secrets: Arc<dyn Secrets>,
+    access: Access,
 ) -> Result<Arc<dyn Connector>, Invalid> {
-    let (server, rules) = (Server::new(Login::new(server, connection, secrets)?)?, Rules::new(connection));
+    let (server, rules) = (Server::new(Login::new(server, connection, access)?)?, Rules::new(connection));
     Ok(Arc::new(Tools(Arc::new(Mongo { server, rules, catalogues: Recent::default() }))))
 }
 

@@ -3,10 +3,13 @@
 
 mod login;
 mod metered;
+pub mod outbound;
+mod socks;
 mod tls;
 
-pub use login::Login;
+pub use login::{Access, Login};
 pub use metered::{Meter, Metered};
+pub use socks::Socks;
 pub use tls::{Identity, Tls, TlsMode};
 
 use gaterook_config::Server;
@@ -19,6 +22,12 @@ pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
 
 pub type Stream = Box<dyn Duplex>;
+
+/// A way to servers from somewhere else.
+#[async_trait::async_trait]
+pub trait Tunnel: Send + Sync {
+    async fn open(&self, target: &Target) -> io::Result<Stream>;
+}
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Target {
@@ -36,7 +45,7 @@ impl Target {
         }
     }
 
-    pub async fn connect(&self) -> io::Result<Stream> {
+    async fn connect(&self) -> io::Result<Stream> {
         Ok(match self {
             Self::Unix(path) => Box::new(UnixStream::connect(path).await?),
             Self::Tcp { host, port } => {

@@ -1,12 +1,21 @@
 //! The settings that every kind of server has, checked.
 
-use crate::{Identity, Stream, Target, Tls, TlsMode};
+use crate::{Identity, Stream, Target, Tls, TlsMode, Tunnel};
 use gaterook_config::{Connection, Invalid, Password, Product, Server, suggest};
 use gaterook_core::{Fault, Secrets};
 use secrecy::{ExposeSecret, SecretString};
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
+
+/// What the daemon lends a connector.
+#[derive(Clone)]
+pub struct Access {
+    pub secrets: Arc<dyn Secrets>,
+    pub tunnel: Option<Arc<dyn Tunnel>>,
+    /// Where the daemon itself listens.
+    pub own_port: Option<u16>,
+}
 
 pub struct Login {
     pub server: Server,
@@ -19,11 +28,11 @@ pub struct Login {
     pub connect_timeout: Duration,
     password: Option<Password>,
     client_key: Option<Password>,
-    secrets: Arc<dyn Secrets>,
+    pub access: Access,
 }
 
 impl Login {
-    pub fn new(server: &Server, connection: &Connection, secrets: Arc<dyn Secrets>) -> Result<Self, Invalid> {
+    pub fn new(server: &Server, connection: &Connection, access: Access) -> Result<Self, Invalid> {
         let option = |key| server.options.get(key).map(String::as_str);
         let mode = connection.tls_mode().parse().map_err(|e: Invalid| e.at("sslmode"))?;
         let connect_timeout = match option("connect_timeout").map_or(Ok(5), str::parse) {
@@ -37,9 +46,7 @@ impl Login {
         }
         let target = match server.product {
             Product::Postgres => Target::of(server, |directory, port| format!("{directory}/.s.PGSQL.{port}")),
-            Product::SqlServer | Product::Oracle | Product::Mongo | Product::MongoSrv
-                if server.host.starts_with('/') =>
-            {
+            product if server.host.starts_with('/') && ![Product::MySql, Product::Redis].contains(&product) => {
                 return Err(Invalid::new("this kind of server has no Unix socket"));
             }
             _ => Target::of(server, |socket, _| socket.into()),
@@ -54,7 +61,7 @@ impl Login {
             connect_timeout,
             password: connection.password.clone(),
             client_key: connection.client_key.clone(),
-            secrets,
+            access,
         })
     }
 
@@ -76,6 +83,24 @@ impl Login {
         self.server.options.get(key).map(String::as_str)
     }
 
+    pub async fn dial(&self, target: &Target) -> io::Result<Stream> {
+        match &self.access.tunnel {
+            Some(tunnel) => tunnel.open(target).await,
+            None => target.connect().await,
+        }
+    }
+
+    pub async fn password(&self) -> Result<Option<SecretString>, Fault> {
+        let Some(password) = &self.password else { return Ok(None) };
+        self.access.secrets.reveal(password).await.map(Some)
+    }
+
+    /// After a refusal: whether the password has changed since it was fetched.
+    pub async fn has_newer(&self, refused: &SecretString) -> bool {
+        let Some(password) = &self.password else { return false };
+        self.access.secrets.instead_of(password, refused).await.is_some()
+    }
+
     /// The host to check a certificate against, if TLS is to be tried.
     pub fn tls_host(&self) -> Option<&str> {
         match &self.target {
@@ -94,14 +119,17 @@ impl Login {
 
     pub async fn client_key(&self) -> Result<Option<SecretString>, Fault> {
         let Some(key) = &self.client_key else { return Ok(None) };
-        self.secrets.reveal(key).await.map(Some)
+        self.access.secrets.reveal(key).await.map(Some)
     }
 
     pub async fn secure(&self, host: &str, stream: Stream) -> io::Result<Stream> {
+        crate::tls::handshake(self.tls_config().await?, host, stream).await
+    }
+
+    pub async fn tls_config(&self) -> io::Result<rustls::ClientConfig> {
         let key = self.client_key().await.map_err(io::Error::other)?;
         let pair = self.client_cert.as_deref().zip(key.as_ref());
-        let identity = pair.map(|(certificate, key)| Identity { certificate, key: key.expose_secret() });
-        self.tls.handshake(host, stream, identity).await
+        self.tls.config(pair.map(|(certificate, key)| Identity { certificate, key: key.expose_secret() }))
     }
 
     /// Logs in, and once more if the password has changed since it was fetched.
@@ -110,12 +138,12 @@ impl Login {
         F: Future<Output = Result<T, Fault>>,
     {
         let Some(which) = &self.password else { return self.bounded(open(SecretString::default())).await };
-        let password = self.secrets.reveal(which).await?;
+        let password = self.access.secrets.reveal(which).await?;
         let refusal = match self.bounded(open(password.clone())).await {
             Ok(session) => return Ok(session),
             Err(refusal) => refusal,
         };
-        let other = self.secrets.instead_of(which, &password).await.ok_or(refusal)?;
+        let other = self.access.secrets.instead_of(which, &password).await.ok_or(refusal)?;
         self.bounded(open(other)).await
     }
 

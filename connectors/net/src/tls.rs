@@ -68,14 +68,22 @@ impl Tls {
         Ok(Self { mode, builder })
     }
 
-    pub async fn handshake(&self, host: &str, stream: Stream, identity: Option<Identity<'_>>) -> io::Result<Stream> {
-        let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
-        let config = match identity {
+    pub fn config(&self, identity: Option<Identity<'_>>) -> io::Result<ClientConfig> {
+        Ok(match identity {
             None => self.builder.clone().with_no_client_auth(),
             Some(identity) => self.builder.clone().with_client_cert_resolver(Arc::new(identity.load()?)),
-        };
-        Ok(Box::new(TlsConnector::from(Arc::new(config)).connect(name, stream).await.map_err(in_plain_words)?))
+        })
     }
+}
+
+pub async fn handshake(config: ClientConfig, host: &str, stream: Stream) -> io::Result<Stream> {
+    let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
+    Ok(Box::new(
+        TlsConnector::from(Arc::new(config))
+            .connect(name, stream)
+            .await
+            .map_err(|error| in_plain_words(&error).map_or(error, io::Error::other))?,
+    ))
 }
 
 impl Identity<'_> {
@@ -91,11 +99,12 @@ impl Identity<'_> {
 }
 
 /// What went wrong, and what the operator can do about it.
-fn in_plain_words(error: io::Error) -> io::Error {
+pub(crate) fn in_plain_words(error: &(dyn std::error::Error + 'static)) -> Option<String> {
     use CertificateError::*;
-    let Some(rustls::Error::InvalidCertificate(fault)) = error.get_ref().and_then(|cause| cause.downcast_ref()) else {
-        return error;
-    };
+    if let Some(wrapper) = error.downcast_ref::<io::Error>() {
+        return in_plain_words(wrapper.get_ref()?);
+    }
+    let Some(rustls::Error::InvalidCertificate(fault)) = error.downcast_ref() else { return None };
     let why = match fault {
         UnknownIssuer | BadSignature => {
             "is not from a CA that is trusted here; give its CA with sslrootcert=FILE".into()
@@ -108,7 +117,7 @@ fn in_plain_words(error: io::Error) -> io::Error {
             format!("cannot be checked ({other}); to trust just this one, pass sslrootcert=FILE and sslmode=verify-ca")
         }
     };
-    io::Error::other(format!("the server's certificate {why}"))
+    Some(format!("the server's certificate {why}"))
 }
 
 /// Read as a root's would be, since many databases still have X.509 version 1 certificates.

@@ -52,7 +52,7 @@ impl Link {
         password: Option<SecretString>,
     ) -> Result<Self, Fault> {
         let outage = |cause: &dyn std::fmt::Display| Fault::Outage(cause.to_string());
-        let mut stream = target.connect().await.map_err(|cause| outage(&cause))?;
+        let mut stream = login.dial(target).await.map_err(|cause| outage(&cause))?;
         if let (Target::Tcp { host, .. }, Some(_)) = (target, login.tls_host()) {
             stream = login.secure(host, stream).await.map_err(|cause| outage(&cause))?;
         }

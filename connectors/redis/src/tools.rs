@@ -12,9 +12,9 @@ use gaterook_api::{Checkup, Class, Reach};
 use gaterook_config::{Connection, Invalid, Server};
 use gaterook_core::{
     Action, Arguments, Concealment, Connector, Effect, Fault, Freshness, Kind, MASKED, Output, Param, Permit, Plan,
-    Secrets, Tool, bytes_of, random,
+    Tool, bytes_of, random,
 };
-use gaterook_net::Login;
+use gaterook_net::{Access, Login};
 use std::sync::Arc;
 
 const NAME: Kind = Kind::Text { max_bytes: 8192 };
@@ -71,12 +71,8 @@ pub struct Redis {
 
 struct Tools(Arc<Redis>);
 
-pub fn connector(
-    server: &Server,
-    connection: &Connection,
-    secrets: Arc<dyn Secrets>,
-) -> Result<Arc<dyn Connector>, Invalid> {
-    let topology = Topology::new(Login::new(server, connection, secrets)?.taking(&["databases", "sentinel"])?);
+pub fn connector(server: &Server, connection: &Connection, access: Access) -> Result<Arc<dyn Connector>, Invalid> {
+    let topology = Topology::new(Login::new(server, connection, access)?.taking(&["databases", "sentinel"])?);
     Ok(Arc::new(Tools(Arc::new(Redis { topology, rules: Rules::new(server, connection)?, salt: random() }))))
 }
 

@@ -69,6 +69,7 @@ routes! {
         pub confirmed: BTreeSet<Name>,
     } -> ChangesView;
     Operator "/v1/connection/test" TestConnection { pub name: Name } -> Checkup;
+    Operator "/v1/connection/host-key" ShowHostKey { pub name: Name } -> String;
     Operator "/v1/connection/routine" ShowRoutine { pub connection: Name, pub name: String } -> Routine;
     /// With no `new`, the daemon makes one up, and nobody ever sees it.
     Operator "/v1/connection/rotate-password" RotatePassword { pub connection: Name, pub new: Option<String> } -> ChangesView;

@@ -194,7 +194,7 @@ impl Gateway {
             for marker in markers(nested.as_deref().or(arguments.text(param)).unwrap_or_default()) {
                 if !marker.contains(':') {
                     return Err(format!("{marker} stands for a hidden value and is not the value; leave it out"));
-                } else if !param.takes_tags || tool.effect == Effect::Changes {
+                } else if !param.takes_tags || tool.effect != Effect::Reads {
                     return Err(format!(
                         "{marker} stands for a hidden value, and only a query may compare with it; pick rows by another column, such as their id"
                     ));

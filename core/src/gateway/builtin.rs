@@ -95,7 +95,7 @@ fn connections(scope: &Scope) -> Value {
         let (first, upstream) = (routes[0], &routes[0].upstream);
         let modes: Map<_, _> =
             routes.iter().map(|route| (route.tool.name.into(), json!(route.standing().mode))).collect();
-        json!({
+        let mut described = json!({
             "name": upstream.name,
             "kind": upstream.kind,
             "env": upstream.env,
@@ -103,7 +103,9 @@ fn connections(scope: &Scope) -> Value {
             "tools": modes,
             "max_rows": routes.iter().map(|route| route.limits.max_rows).min(),
             "timeout": routes.iter().map(|route| route.limits.timeout).min(),
-        })
+        });
+        upstream.connector.about().into_iter().for_each(|(key, about)| described[key] = about);
+        described
     };
     routes.chunk_by(|a, b| a.upstream.name == b.upstream.name).map(describe).collect()
 }

@@ -77,6 +77,10 @@ pub struct UnknownTool(String);
 /// Proof that an action's receipt is in the audit. Only this module can make one.
 pub(crate) struct Recorded(());
 
+pub(crate) fn is_built_in(tool: &str) -> bool {
+    builtin::find(tool).is_some()
+}
+
 impl Gateway {
     pub fn new(catalog: Catalog, audit: Arc<dyn Audit>, approvals: Arc<dyn Approvals>) -> Arc<Self> {
         let (closing, abandoning) = (CancellationToken::new(), CancellationToken::new());

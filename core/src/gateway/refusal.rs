@@ -75,7 +75,7 @@ impl Refusal {
                 "schema changes are not allowed on `{connection}`{because}; give the statement to the operator instead"
             ),
             Rule::ReadingTool => {
-                let changing = route.upstream.connector.tools().iter().find(|tool| tool.effect == Effect::Changes);
+                let changing = route.upstream.connector.tools().iter().find(|tool| tool.effect != Effect::Reads);
                 let instead = changing.map_or(String::new(), |tool| format!("; send it with {}", tool.name));
                 format!("{tool} only reads, and this is a change{because}{instead}")
             }

@@ -64,6 +64,8 @@ impl Masked {
             Output::Document(document) => or_withheld(|| Self::document(masker, document, limit)),
             Output::Page(page) => or_withheld(|| Self::page(masker, page, limit)),
             Output::Excerpt(excerpt) => or_withheld(|| Self::excerpt(masker, &excerpt, limit)),
+            Output::Report(report) => Ok(or_withheld(|| Ok(Self::report(masker, report, limit)))
+                .unwrap_or_else(|why| Self::cut_short(&why.to_string()))),
             Output::Changed(steps) => Ok(Self::changed(masker, steps, limit)),
         }
     }

@@ -3,7 +3,7 @@
 use super::{Limit, Masked, shorten};
 use crate::mask::Pass;
 use crate::output::Cut;
-use crate::{Excerpt, Fault, Masker, Page};
+use crate::{Excerpt, Fault, Heard, Masker, Page, Report};
 use serde_json::{Map, Value, json};
 
 /// For the end of the object, with a cursor and the reason for a cut.
@@ -53,6 +53,43 @@ impl Masked {
         }
     }
 
+    /// The parts share the room, the shortest first.
+    pub(super) fn report(masker: &Masker, Report { about, mut parts, .. }: Report, limit: Limit) -> Self {
+        let (mut pass, mut is_cut) = (Pass::new(masker), false);
+        let mut heading = Value::Object(about);
+        pass.value(&mut heading);
+        let mut longest = limit.room;
+        while heading.to_string().len() > limit.room / 3 && longest > 8 {
+            longest /= 2;
+            squeeze(&mut heading, longest);
+        }
+        let mut shown = Self::fixed(heading.to_string());
+        parts.sort_by_key(|(_, part)| part.seen());
+        for (i, (name, Heard { excerpt, is_json, .. })) in parts.iter().enumerate() {
+            let room = limit.room.saturating_sub(shown.json.len() + ENDING_BYTES / 2) / (parts.len() - i);
+            let mut parsed = is_json
+                .then(|| serde_json::from_slice(&excerpt.window).ok())
+                .flatten()
+                .filter(|_| is_exact(&excerpt.window));
+            parsed.iter_mut().for_each(|value| pass.value(value));
+            let mut member =
+                parsed.map(|value: Value| json!({*name: value}).to_string()).filter(|json| json.len() <= room);
+            let mut length = room;
+            while member.is_none() {
+                let (text, end) = pass.excerpt(&readable(excerpt), length);
+                member = Some(json!({*name: text}).to_string()).filter(|json| json.len() <= room || length == 0);
+                is_cut |= member.is_some() && end < excerpt.length;
+                length = length * 7 / 8;
+            }
+            shown = shown.and(&Self::fixed(member.unwrap_or_default()));
+        }
+        shown.ending(
+            pass,
+            None,
+            is_cut.then(|| format!("only its start is shown; the limit is {} bytes", limit.stated)),
+        )
+    }
+
     fn heading(pass: &mut Pass<'_>, about: Map<String, Value>) -> Self {
         let mut about = Value::Object(about);
         pass.value(&mut about);
@@ -70,6 +107,33 @@ impl Masked {
         };
         Self::of(self.and(&Self::fixed(ending.to_string())).json, pass)
     }
+}
+
+/// Whether parsing keeps every number as it is, for any client.
+fn is_exact(json: &[u8]) -> bool {
+    let (mut digits, mut in_string, mut is_escaped) = (0, false, false);
+    json.iter().all(|byte| {
+        in_string ^= *byte == b'"' && !is_escaped;
+        is_escaped = *byte == b'\\' && !is_escaped;
+        digits = if in_string || !(byte.is_ascii_digit() || *byte == b'.') {
+            0
+        } else {
+            digits + usize::from(*byte != b'.')
+        };
+        digits <= 15
+    })
+}
+
+/// A stray byte must not turn a whole log into hex. Each becomes a question mark, so the lengths hold.
+fn readable(excerpt: &Excerpt) -> Excerpt {
+    let mend =
+        |chunk: std::str::Utf8Chunk<'_>| [chunk.valid().as_bytes(), &b"?".repeat(chunk.invalid().len())].concat();
+    let window = if excerpt.window.contains(&0) {
+        excerpt.window.clone()
+    } else {
+        excerpt.window.utf8_chunks().flat_map(mend).collect()
+    };
+    Excerpt { about: Map::new(), window, concealment: excerpt.concealment.clone(), ..*excerpt }
 }
 
 /// Cuts what is already masked: each text to this length, and each list or object in proportion.

@@ -1,11 +1,13 @@
-use super::{find, must_be_new, pause, resume, set_limits};
+use super::openapi::OpenApi;
+use super::{find, must_be_new, pause, resume, set_limits, ssh};
 use crate::context::{Context, Review};
 use crate::terminal;
 use crate::{Done, failed};
 use gaterook_api::routes::{RotatePassword, ShowRoutine, ShowSetup, TestConnection};
 use gaterook_api::show::{self, state, table};
 use gaterook_api::{Change, ChangesView, Checkup, Failure, FailureKind, Pausable, SetupView, read_secret_file};
-use gaterook_config::{Address, Connection, Env, Name, Password, Path as Rule};
+use gaterook_config::http::Auth;
+use gaterook_config::{Address, Connection, Env, Name, Password, Path as Rule, Product, read_text};
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 use std::io::{BufRead, Read};
@@ -16,7 +18,7 @@ pub enum Command {
     /// Add a connection, and try it
     Add {
         name: Name,
-        /// postgres://USER@HOST/DATABASE, the same with mysql, sqlserver or oracle, or sqlite:FILE; - reads it from stdin. A missing password is asked for
+        /// postgres://USER@HOST/DATABASE, the same with mysql, sqlserver, oracle, mongodb or redis, sqlite:FILE, ssh://ALIAS or https://HOST/PATH; - reads it from stdin. A missing password is asked for
         url: String,
         #[command(flatten)]
         settings: Settings,
@@ -49,6 +51,15 @@ pub enum Command {
         #[arg(long, value_name = "FILE", conflicts_with = "generate")]
         password_file: Option<PathBuf>,
     },
+    /// Pin an SSH connection's host key. One that has changed must be named with --host-key
+    Pin {
+        name: Name,
+        /// As in SHA256:…, in place of those that are pinned
+        #[arg(long, value_name = "FINGERPRINT")]
+        host_key: Vec<String>,
+    },
+    /// List the operations in an OpenAPI file, or offer some as an HTTP connection's tools
+    Openapi(OpenApi),
     /// Let a function run unprompted, or a procedure be called as a write, for as long as its definition stays the same
     Trust { name: Name, routine: String },
     /// Take that back
@@ -75,6 +86,24 @@ pub struct Settings {
     /// For the set-up tools, at the URL gaterook:setup: a directory that an agent may import from. Those given replace the earlier ones
     #[arg(long, value_name = "DIR")]
     root: Vec<PathBuf>,
+    /// Reach it through this SSH connection
+    #[arg(long, value_name = "NAME")]
+    via: Option<Name>,
+    /// For SSH: the private key, which moves to the vault. If it is encrypted, the password is its passphrase
+    #[arg(long, value_name = "FILE")]
+    key_file: Option<PathBuf>,
+    /// For SSH: the host key to accept, as in SHA256:… [default: those in known_hosts]
+    #[arg(long, value_name = "FINGERPRINT")]
+    host_key: Vec<String>,
+    /// For SSH: another file than ~/.ssh/config
+    #[arg(long, value_name = "FILE")]
+    ssh_config: Option<PathBuf>,
+    /// For HTTP: allow requests, as in 'POST /refunds' [default: 'GET /**']
+    #[arg(long, value_name = "RULE")]
+    request: Vec<String>,
+    /// For HTTP: send the password in this header, and not as a bearer token
+    #[arg(long, value_name = "NAME")]
+    auth_header: Option<String>,
     /// Tighten a limit, as in max_rows=50; KEY= unsets it
     #[arg(long, value_name = "KEY=VALUE")]
     limit: Vec<String>,
@@ -123,6 +152,15 @@ impl Command {
             Self::RotatePassword { name, generate, password_file } => {
                 rotate_password(context, name, generate, password_file)
             }
+            Self::Openapi(import) => import.run(context),
+            Self::Pin { name, host_key } => {
+                if host_key.is_empty() {
+                    ssh::pin_unknown(context, &name)?
+                } else {
+                    ssh::pin(context, &name, host_key)?
+                }
+                context.done(answers(&name, &test(context, &name)?.server))
+            }
             Self::Trust { name, routine } => trust(context, &name, routine),
             Self::Distrust { name, routine } => context.print_changes(&context.edit(Review::None, |config| {
                 let trust = &mut find("connection", &mut config.connections, &name)?.trust;
@@ -146,17 +184,30 @@ impl Command {
 
 pub fn add(context: &Context, name: &Name, url: Address, settings: &Settings) -> Result<ChangesView, Failure> {
     settings.reference()?;
-    let env = env_for(settings.env, &url)?.unwrap_or(Env::Dev);
-    context.edit(Review::None, |config| {
+    // Behind a bastion even localhost is another machine, so it has the bastion's environment.
+    let (is_ssh, is_relayed) = (url.product() == Some(Product::Ssh), settings.via.is_some());
+    let env = if is_relayed { settings.env } else { env_for(settings.env, &url)? };
+    let changes = context.edit(Review::None, |config| {
+        let bastion = settings.via.as_ref().and_then(|via| config.connections.get(via));
+        let env = env.or(bastion.map(|bastion| bastion.env)).unwrap_or(Env::Dev);
         must_be_new("connection", &config.connections, name)?;
         let mut connection = Connection::new(url, env);
         settings.apply_to(&mut connection)?;
-        if connection.password.is_none() {
+        if is_ssh {
+            ssh::resolve(config, name, &mut connection, settings.ssh_config.as_deref())?;
+        }
+        if connection.password.is_none()
+            && !(is_ssh && (connection.client_key.is_some() || connection.ssh_agent.is_some()))
+        {
             connection.password = ask_password(&connection)?;
         }
         config.connections.insert(name.clone(), connection);
         Ok(())
-    })
+    })?;
+    if is_ssh {
+        terminal::warn(ssh::pin_unknown(context, name).err());
+    }
+    Ok(changes)
 }
 
 /// Says whether it answers.
@@ -226,7 +277,8 @@ fn edit(context: &Context, name: &Name, url: Option<String>, ask: bool, settings
         if let Some(url) = url {
             connection.url = url;
             if moves {
-                (connection.ca, connection.client_cert, connection.client_key) = (None, None, None);
+                (connection.ca, connection.client_cert, connection.client_key, connection.host_keys) =
+                    Default::default();
             }
         }
         let env = if moves { env_for(settings.env, &connection.url)? } else { settings.env };
@@ -275,6 +327,19 @@ impl Settings {
         connection.password = self.reference()?.or(connection.password.take());
         if !self.root.is_empty() {
             connection.roots.clone_from(&self.root);
+        }
+        connection.via = self.via.clone().or(connection.via.take());
+        if let Some(file) = &self.key_file {
+            connection.client_key =
+                Some(Password::Given(read_text(std::fs::File::open(file)).map_err(|e| e.at(file.display()))?.into()));
+        }
+        if !self.host_key.is_empty() {
+            connection.host_keys.clone_from(&self.host_key);
+        }
+        if !self.request.is_empty() || self.auth_header.is_some() {
+            let http = connection.http.get_or_insert_default();
+            http.allow.extend(self.request.iter().cloned());
+            http.auth = self.auth_header.clone().map(Auth::Header).or(http.auth.take());
         }
         connection.settle(Path::new(""))?;
         let Connection { allow, deny, mask, .. } = connection;

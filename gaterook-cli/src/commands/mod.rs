@@ -14,8 +14,10 @@ pub mod init;
 pub mod insights;
 mod install;
 pub mod key;
+mod openapi;
 pub mod playground;
 pub mod secret;
+mod ssh;
 
 use crate::Done;
 use crate::context::Context;

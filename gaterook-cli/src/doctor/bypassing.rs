@@ -4,7 +4,7 @@ use super::{Check, Report};
 use crate::apps::{App, Launch, Settings};
 use clap::ValueEnum;
 use gaterook_api::show;
-use gaterook_config::{Address, Config};
+use gaterook_config::{Address, Config, Product};
 use serde_json::Value;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -71,7 +71,10 @@ fn texts(value: &Value) -> Vec<String> {
 fn addresses(texts: &[String]) -> impl Iterator<Item = Address> {
     let words = texts.iter().flat_map(|text| text.split_whitespace()).map(|word| word.trim_matches(['"', '\'']));
     let values = words.flat_map(|word| [Some(word), word.split_once('=').map(|(_, value)| value)]).flatten();
-    values.filter(|value| value.contains(":/")).filter_map(|value| value.parse().ok())
+    values
+        .filter(|value| value.contains(":/"))
+        .filter_map(|value| value.parse().ok())
+        .filter(|url: &Address| url.product().is_none_or(Product::is_database))
 }
 
 fn is_named(url: &Address, texts: &[String]) -> bool {

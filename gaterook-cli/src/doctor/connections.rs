@@ -2,7 +2,7 @@
 
 use super::{Check, Report};
 use gaterook_api::{Reach, show};
-use gaterook_config::{Config, Connection, Env, Name};
+use gaterook_config::{Config, Connection, Env, Name, Product};
 use std::collections::BTreeMap;
 
 pub fn check(
@@ -49,7 +49,7 @@ pub fn check(
                     format!("mend it until `gaterook connection test {name}` passes"),
                 );
             }
-            _ if connection.url.server().is_some() => {
+            _ if connection.url.product().is_some_and(Product::is_database) => {
                 report.unchecked.push(format!("the rights of `{name}`, as its server cannot be asked"))
             }
             _ => {}
@@ -83,7 +83,10 @@ pub fn check(
                 );
             }
         }
-        if !connection.url.is_local() && !connection.tls_mode().starts_with("verify") {
+        if connection.url.product() != Some(Product::Ssh)
+            && !connection.url.is_local()
+            && !connection.tls_mode().starts_with("verify")
+        {
             let problem =
                 format!("`{name}` has sslmode={}, so anyone on the way can pose as its server.", connection.tls_mode());
             let fix = format!(
@@ -108,7 +111,7 @@ pub fn check(
 }
 
 /// For a server that cannot be asked.
-fn place(connection: &Connection) -> Option<(String, u16, &Option<String>)> {
+fn place(connection: &Connection) -> Option<(String, u16, &Option<String>, &Option<Name>)> {
     let server = connection.url.server()?;
-    Some((server.host.to_lowercase(), server.port_or_default(), &server.database))
+    Some((server.host.to_lowercase(), server.port_or_default(), &server.database, &connection.via))
 }

@@ -3,6 +3,8 @@
 mod manager;
 mod system;
 
+pub use manager::run;
+
 use crate::commands::daemon;
 use crate::context::Context;
 use crate::{Done, failed, gaterookd, terminal};

@@ -33,6 +33,7 @@ pub fn all(api: Api) -> Api {
         .on(async |caller: Caller, apply: Apply| caller.unlocked()?.setup.apply(apply).await)
         .on(test_connection)
         .on(show_routine)
+        .on(async |caller: Caller, ShowHostKey { name }| Ok(consult(&caller, &name, |it| it.host_key()).await?.0))
         .on(examine_logins)
         .on(async |caller: Caller, FindSecrets { texts }| {
             let (document, keys) = (caller.unlocked()?.setup.document(), caller.keys()?);

@@ -30,7 +30,7 @@ pub fn verify(home: &Home, passphrase: &SecretString) -> Result<Verification, Fa
 /// Checks a configuration file as `apply` would, short of the secrets that it refers to.
 pub fn check(home: &Home, file: &Path) -> Result<(), Failure> {
     let document = Document { config: Config::load(file)?, ..Document::default() };
-    let built = document.build(&Supplies::new(home.clone(), Arc::new(Keys::generate())), &Default::default());
+    let built = document.build(&Supplies::new(home.clone(), Arc::new(Keys::generate()), None), &Default::default());
     built.map(drop).map_err(|failure| failure.kind.because(format!("{}: {failure}", file.display())))
 }
 

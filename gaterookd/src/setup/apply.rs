@@ -5,7 +5,7 @@ use super::secrets::weakness;
 use crate::vault::Keys;
 use gaterook_api::routes::Apply;
 use gaterook_api::{ChangesView, Failure, FailureKind};
-use gaterook_config::{Config, Connection, Env, Invalid, Mode, Name, Password, ToolRef, Use, VaultLogin};
+use gaterook_config::{Config, Connection, Env, Invalid, Mode, Name, Password, Product, ToolRef, Use, VaultLogin};
 use secrecy::ExposeSecret;
 use std::collections::BTreeSet;
 
@@ -21,17 +21,28 @@ impl Document {
         let (earlier, mut warnings) = (self.config.clone(), Vec::new());
         for (name, connection) in &mut config.connections {
             connection.lift_password()?;
+            // A file need not repeat an SSH connection's pins or key either.
+            if let Some(known) = earlier
+                .connections
+                .get(name)
+                .filter(|it| it.url == connection.url && it.url.product() == Some(Product::Ssh))
+            {
+                connection.client_key = connection.client_key.take().or(known.client_key.clone());
+                if connection.host_keys.is_empty() && connection.via == known.via {
+                    connection.host_keys = known.host_keys.clone();
+                }
+            }
             inherit_password(connection, earlier.connections.get(name))
                 .map_err(|e| e.at(format_args!("connections.{name}")))?;
         }
+        if !prune {
+            let given = std::mem::replace(&mut config, earlier.clone());
+            config.merge(given);
+        }
         Config { notify: config.notify.clone(), vault: config.vault.clone(), ..Config::default() }.validate()?;
         self.take_secrets(&mut config, keys, &mut warnings)?;
-        if prune {
-            self.config = config;
-        } else {
-            self.config.merge(config);
-        }
-        self.config.validate()?;
+        config.validate()?;
+        self.config = config;
         warnings.extend(self.config.warnings().difference(&earlier.warnings()).cloned());
         self.bind_secrets(keys)?;
         self.renew_connections(&earlier);
@@ -108,10 +119,12 @@ impl Document {
         };
         let vault = self.config.vault.as_ref();
         let vault_is_new = vault != earlier.vault.as_ref() || vault.and_then(VaultLogin::proof).is_some_and(is_new);
-        for (name, connection) in &self.config.connections {
-            if earlier.connections.get(name) != Some(connection)
+        let has_changed = |(name, connection): (&Name, &Connection)| {
+            earlier.connections.get(name) != Some(connection)
                 || connection.passwords().any(|it| is_new(it) || vault_is_new && matches!(it, Password::Outside(_)))
-            {
+        };
+        for (name, connection) in &self.config.connections {
+            if self.config.bastions(connection).chain([(name, connection)]).any(has_changed) {
                 self.versions.insert(name.clone(), self.generation);
             }
         }

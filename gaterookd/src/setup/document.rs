@@ -11,6 +11,7 @@ use crate::vault::{Keys, Purpose};
 use gaterook_api::{Change, Failure, Pausable};
 use gaterook_config::{Config, Name, Password};
 use gaterook_core::{Breaker, Catalog, ClientId, Connector, Masker, Overlay, Upstream};
+use gaterook_net::Access;
 use ring::hmac;
 use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
@@ -66,7 +67,10 @@ impl Document {
                     version,
                     breaker: Breaker::default(),
                     kind: connection.url.scheme(),
-                    target: connection.url.to_string(),
+                    target: connection
+                        .via
+                        .iter()
+                        .fold(connection.url.to_string(), |url, via| format!("{url} via {via}")),
                     connector: self.connector(name, connection, supplies)?,
                 }),
             };
@@ -82,9 +86,20 @@ impl Document {
         connection: &gaterook_config::Connection,
         supplies: &Arc<Supplies>,
     ) -> Result<Arc<dyn Connector>, Failure> {
-        let secrets = Arc::new(Resolver::new(connection.passwords(), self, supplies));
-        Ok(connectors::build(name, connection, secrets, supplies)
-            .map_err(|e| e.at(format_args!("connections.{name}")))?)
+        let access = |to: &gaterook_config::Connection, tunnel| Access {
+            secrets: Arc::new(Resolver::new(to.passwords(), self, supplies)),
+            tunnel,
+            own_port: supplies.own_port,
+        };
+        let build = || {
+            let (mut tunnel, hops) = (None, Vec::from_iter(self.config.bastions(connection)));
+            for (bastion, server) in hops.iter().rev().filter_map(|(_, bastion)| Some((bastion, bastion.url.server()?)))
+            {
+                tunnel = Some(gaterook_ssh::tunnel(server, bastion, access(bastion, tunnel))?);
+            }
+            connectors::build(name, connection, access(connection, tunnel), supplies)
+        };
+        Ok(build().map_err(|e| e.at(format_args!("connections.{name}")))?)
     }
 
     fn masker(&self, Supplies { keys, outside, .. }: &Supplies) -> Result<Masker, Failure> {

@@ -34,14 +34,15 @@ use tokio::sync::Mutex;
 pub struct Supplies {
     pub home: Home,
     pub keys: Arc<Keys>,
+    own_port: Option<u16>,
     outside: Outside,
     /// For the set-up tools, which change the set-up that holds them.
     setup: OnceLock<Weak<Setup>>,
 }
 
 impl Supplies {
-    pub fn new(home: Home, keys: Arc<Keys>) -> Arc<Self> {
-        Arc::new(Self { home, keys, outside: Outside::default(), setup: OnceLock::new() })
+    pub fn new(home: Home, keys: Arc<Keys>, own_port: Option<u16>) -> Arc<Self> {
+        Arc::new(Self { home, keys, own_port, outside: Outside::default(), setup: OnceLock::new() })
     }
 }
 

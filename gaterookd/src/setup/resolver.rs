@@ -73,6 +73,10 @@ impl Secrets for Resolver {
         }
     }
 
+    fn learn(&self, derived: &SecretString) -> Result<(), Fault> {
+        self.supplies.outside.learnt.add(derived).map_err(|cause| Fault::Outage(cause.to_string()))
+    }
+
     async fn instead_of(&self, which: &Password, failed: &SecretString) -> Option<SecretString> {
         let other = match which {
             Password::Given(_) => None,

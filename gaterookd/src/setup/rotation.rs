@@ -84,6 +84,7 @@ impl<'a> Rotation<'a> {
         for (other, sibling) in all.iter().filter(|(_, other)| user(other) == user(&connection)) {
             let Some((here, there)) = connection.url.server().zip(sibling.url.server()) else { continue };
             let is_near = (here.product, here.port_or_default()) == (there.product, there.port_or_default())
+                && sibling.via == connection.via
                 && (here.host == there.host || here.is_local() && there.is_local());
             match sibling.password.as_ref().filter(|_| is_near) {
                 Some(Password::Stored(secret)) if here.host == there.host || is_the_same(secret) => {

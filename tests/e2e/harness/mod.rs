@@ -23,14 +23,18 @@ mod redis;
 mod remote;
 mod rook;
 pub mod server;
+mod sshd;
 mod terminal;
+mod web;
 
 pub use database::{Database, ENCODED_PASSWORD, Engine, PASSWORD};
 pub use mcp::{Agent, Http, REVISIONS, http};
 pub use mongo::Mongo;
 pub use redis::Redis;
 pub use rook::{PASSPHRASE, Ran, Rook, gaterook, read_all};
+pub use sshd::Sshd;
 pub use terminal::Terminal;
+pub use web::{Answer, Web};
 
 use std::io::Write;
 use std::time::{Duration, Instant};
@@ -42,11 +46,25 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 
 pub fn missing<T>(what: &str) -> Option<T> {
     let test = std::thread::current().name().unwrap_or_default().to_owned();
-    let message = format!("NOT TESTED: {test} needs {what}, which is not here; `make test` tries to install it");
+    let message = format!("{test} needs {what}, which is not here; `make test` tries to install it");
     assert!(std::env::var_os("CI").is_none(), "{message}");
-    // Not eprintln, which the test runner would hide.
-    let _ = writeln!(std::io::stderr(), "\n*** {message} ***");
+    untested(&message);
     None
+}
+
+pub fn untested(what: &str) {
+    // Not eprintln, which the test runner would hide.
+    let _ = writeln!(std::io::stderr(), "\n*** NOT TESTED: {what} ***");
+}
+
+/// A file of an npm package that `tests/with-tools` has installed.
+pub fn node_module(path: &str) -> Option<String> {
+    let file = std::env::var("GATEROOK_TEST_NODE").map(|directory| format!("{directory}/node_modules/{path}"));
+    file.ok().filter(|file| std::path::Path::new(file).exists()).or_else(|| missing(path))
+}
+
+pub fn github_openapi() -> Option<String> {
+    node_module("@octokit/openapi/generated/api.github.com.json")
 }
 
 #[track_caller]

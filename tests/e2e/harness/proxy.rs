@@ -7,6 +7,8 @@ use std::net::{Shutdown, TcpListener, TcpStream};
 pub enum Flow {
     Pass,
     Cut,
+    /// It is lost, and neither side is told.
+    Lose,
     /// The server gets this, and its answer is lost.
     PassAndCut,
 }
@@ -28,7 +30,9 @@ where
                 let mut buffer = [0; 1 << 16];
                 while let Ok(length @ 1..) = client.read(&mut buffer) {
                     let flow = watch(&mut buffer[..length]);
-                    if flow != Flow::Pass {
+                    if flow == Flow::Lose {
+                        continue;
+                    } else if flow != Flow::Pass {
                         let _ = client.shutdown(Shutdown::Both);
                     }
                     if flow == Flow::Cut || server.write_all(&buffer[..length]).is_err() {

@@ -120,6 +120,48 @@ pub const SECRET_SERVICE: Recipe = Recipe {
           org.freedesktop.DBus.Properties.GetAll string:org.freedesktop.Secret.Collection; do kill -0 $! && sleep 0.05 || exit; done"#,
 };
 
+/// Its third argument is a directory with its keys. Root gives it users of its own, with the password, in a mount
+/// namespace. Anyone else can only log in as themselves.
+pub const SSHD: Recipe = Recipe {
+    name: "OpenSSH",
+    program: "sshd",
+    script: r#"
+        printf '%s\n' "ListenAddress 127.0.0.1:$2" "HostKey $3/host" "HostKey $3/host-rsa" "AuthorizedKeysFile $3/authorized" \
+          'PidFile none' 'StrictModes no' 'KbdInteractiveAuthentication no' 'MaxStartups 100' >conf
+        sshd=$(command -v sshd)
+        $sshd -V 2>&1 | grep -q 'OpenSSH_9.[0-7]' || echo 'PerSourcePenalties no' >>conf
+        if [ "$(id -u)" = 0 ]; then
+          printf '%s\n' root:x:0:0::/:/bin/false sshd:x:65532:65532::/:/bin/false "app:x:65533:65533::$3:/bin/bash" \
+            "hop:x:65531:65533::$3:/bin/sh" >passwd
+          printf '%s\n' "app:$(openssl passwd -6 "$1"):20000::::::" 'hop:*:20000::::::' >shadow
+          chmod 644 passwd && chown 65533 "$3"
+          unshare -m sh -c 'for file in passwd shadow; do mount --bind $file /etc/$file || exit; done
+            mount -t tmpfs -o mode=755 none /var && mount -t tmpfs -o mode=755 none /run &&
+              mkdir -p /var/empty /run/sshd && exec $0 -D -e -f conf' "$sshd" &
+        else
+          $sshd -D -e -f conf &
+        fi
+        until grep -q 'Server listening' log; do kill -0 $! && sleep 0.02 || exit; done"#,
+};
+
+/// Its third argument is the socket, beside which is the key `client`.
+pub const SSH_AGENT: Recipe = Recipe {
+    name: "ssh-agent",
+    program: "ssh-agent",
+    script: r#"
+        ssh-agent -D -a "$3" &
+        until SSH_AUTH_SOCK=$3 ssh-add "${3%/*}/client"; do kill -0 $! && sleep 0.02 || exit; done"#,
+};
+
+/// Its third argument is a directory of `certificates`.
+pub const HTTPS: Recipe = Recipe {
+    name: "OpenSSL's server",
+    program: "openssl",
+    script: r#"
+        openssl s_server -www -accept "127.0.0.1:$2" -cert "$3/server.crt" -key "$3/server.key" &
+        until grep -q ACCEPT log; do kill -0 $! && sleep 0.02 || exit; done"#,
+};
+
 pub struct Recipe {
     pub name: &'static str,
     program: &'static str,
@@ -128,6 +170,7 @@ pub struct Recipe {
 
 pub struct Server {
     pub port: u16,
+    directory: String,
     shell: Child,
 }
 
@@ -145,7 +188,7 @@ impl Recipe {
                trap 'tail -n 20 log >&3; cd / && rm -rf "$directory"' EXIT
                {}
                trap 'cd / && rm -rf "$directory"' EXIT
-               echo ready >&3
+               echo "ready $directory" >&3
                exec 3>&-
                read -r _
                case $0 in initdb) kill -INT $! ;; *) kill -KILL $! $others ;; esac
@@ -158,14 +201,24 @@ impl Recipe {
             .current_dir("/")
             .env_remove("TMPDIR");
         // Only the databases refuse to run as root.
-        if rustix::process::geteuid().is_root() && ![MOTO.name, SECRET_SERVICE.name].contains(&self.name) {
+        if rustix::process::geteuid().is_root()
+            && ![MOTO.name, SECRET_SERVICE.name, SSHD.name, SSH_AGENT.name].contains(&self.name)
+        {
             shell.uid(NOBODY).gid(NOBODY);
         }
         let mut shell = shell.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let mut said = BufReader::new(shell.stdout.take().unwrap()).lines().map(Result::unwrap);
         let first = said.next().unwrap_or_default();
-        assert!(first == "ready", "{} did not start: {first}\n{}", self.name, said.collect::<Vec<_>>().join("\n"));
-        Some(Server { port, shell })
+        let Some(directory) = first.strip_prefix("ready ") else {
+            panic!("{} did not start: {first}\n{}", self.name, said.collect::<Vec<_>>().join("\n"))
+        };
+        Some(Server { port, directory: directory.into(), shell })
+    }
+}
+
+impl Server {
+    pub fn log(&self) -> String {
+        std::fs::read_to_string(format!("{}/log", self.directory)).unwrap()
     }
 }
 

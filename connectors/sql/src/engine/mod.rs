@@ -18,11 +18,10 @@ use crate::statement::{Dialect, Name, Statement};
 use async_trait::async_trait;
 use gaterook_api::{Checkup, Reach};
 use gaterook_config::{Address, Connection, Invalid, Product};
-use gaterook_core::{Budget, Fate, Fault, Secrets, Step, Table};
-use gaterook_net::Login;
+use gaterook_core::{Budget, Fate, Fault, Step, Table};
+use gaterook_net::{Access, Login};
 use serde_json::{Value, json};
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
 /// How long a change waits for a lock. While it waits, the application's own queries may queue behind it.
@@ -164,14 +163,14 @@ pub struct Written {
 impl Pool {
     /// Checks the settings. Nothing is opened until the first call. `own_store` is Gaterook's own database, which no
     /// connection may open.
-    pub fn of(connection: &Connection, secrets: Arc<dyn Secrets>, own_store: &Path) -> Result<Self, Invalid> {
+    pub fn of(connection: &Connection, access: Access, own_store: &Path) -> Result<Self, Invalid> {
         let login = match &connection.url {
             Address::Sqlite(file) => return sqlite::Sqlite::new(file, own_store).map(Self::new),
             Address::Setup => return Err(Invalid::new("it is not a database")),
             Address::Server(server) if server.user.is_none() => {
                 return Err(Invalid(format!("the URL names no user, as in {}://app@localhost/shop", server.product)));
             }
-            Address::Server(server) => Login::new(server, connection, secrets)?,
+            Address::Server(server) => Login::new(server, connection, access)?,
         };
         match login.server.product {
             Product::Postgres => postgres::Postgres::new(login).map(Self::new),

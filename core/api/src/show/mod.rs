@@ -188,6 +188,21 @@ pub fn connection(setup: &SetupView, name: &Name, connection: &Connection) -> St
         connection.client_cert.as_ref().map(|_| format!("  {:<20}{}", "client_cert", "its key is in the vault")),
     );
     lines.extend(connection.roots.iter().map(|root| format!("  {:<20}{}", "root", root.display())));
+    lines.extend(connection.via.iter().map(|via| format!("  {:<20}{via}", "via")));
+    lines.extend(connection.host_keys.iter().map(|key| format!("  {:<20}{key}", "host key")));
+    lines.extend(
+        connection
+            .runbooks
+            .iter()
+            .map(|(name, it)| format!("  {:<20}{name} ({}): {}", "runbook", it.effect, it.command.join(" "))),
+    );
+    if let Some(http) = &connection.http {
+        let rules = [("allow", &http.allow), ("deny", &http.deny), ("reads", &http.reads), ("writes", &http.writes)];
+        lines.extend(rules.iter().flat_map(|(key, rules)| rules.iter().map(move |rule| format!("  {key:<20}{rule}"))));
+        lines.extend(
+            http.operations.iter().map(|(name, it)| format!("  {:<20}{name}: {} {}", "operation", it.method, it.path)),
+        );
+    }
     lines.extend(connection.trust.keys().map(|routine| format!("  {:<20}{routine}", "trust")));
     let rules = [("allow", &connection.allow), ("deny", &connection.deny), ("mask", &connection.mask)];
     lines.extend(

@@ -91,10 +91,12 @@ impl SetupTools {
 
     /// An address must not be a way to a file outside the roots.
     fn confine(&self, url: Address) -> Result<Address, Invalid> {
-        let names_file = |key: &String| ["sslrootcert", "sslcert", "sslkey"].contains(&key.as_str());
+        let names_file = |key: &String| ["sslrootcert", "sslcert", "sslkey", "identityfile"].contains(&key.as_str());
         match url {
             Address::Sqlite(path) => self.roots.resolve(&path).map(Address::Sqlite),
-            Address::Server(ref server) if !server.options.keys().any(names_file) => Ok(url),
+            Address::Server(ref server) if server.product.is_database() && !server.options.keys().any(names_file) => {
+                Ok(url)
+            }
             _ => Err(Invalid::new("only the operator can add that: it names a certificate's file, or is no database")),
         }
     }

@@ -109,7 +109,7 @@ fn not_mysql() -> io::Error {
 
 /// Carries the login, and returns the way to the server.
 pub async fn log_in(driver: &mut UnixStream, login: &Login, password: &str) -> io::Result<Stream> {
-    let mut server = login.target.connect().await?;
+    let mut server = login.dial(&login.target).await?;
     let greeting = Packet::read(&mut server).await?;
     let offers = |greeting: &[u8]| {
         let after_version = greeting.iter().position(|byte| *byte == 0).filter(|_| greeting[0] == 10)?;

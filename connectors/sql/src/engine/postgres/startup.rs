@@ -11,7 +11,7 @@ pub const PINNED: [(&str, &str); 2] = [("client_encoding", "UTF8"), ("standard_c
 /// Reaches the server, with TLS as the mode asks.
 pub async fn dial(login: &Login) -> io::Result<Stream> {
     const SSL_REQUEST: u32 = 80877103;
-    let mut stream = login.target.connect().await?;
+    let mut stream = login.dial(&login.target).await?;
     let Some(host) = login.tls_host() else { return Ok(stream) };
     stream.write_all(&packet(SSL_REQUEST, &[])).await?;
     match stream.read_u8().await? {

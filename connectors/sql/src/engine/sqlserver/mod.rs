@@ -67,7 +67,7 @@ impl SqlServer {
             TlsMode::VerifyFull => login.ca.iter().for_each(|ca| config.trust_cert_ca_bundle(ca.as_bytes())),
             _ => config.trust_cert(),
         }
-        let (stream, meter) = Meter::on(target.connect().await?, super::MAX_ROW_BYTES);
+        let (stream, meter) = Meter::on(login.dial(target).await?, super::MAX_ROW_BYTES);
         let client = Client::connect(config, stream.compat()).await?;
         Ok(Spid { client, meter, is_clean: true })
     }

@@ -1,0 +1,79 @@
+//! One request, before the gateway's own headers are added.
+
+use crate::rules::Path;
+use gaterook_api::show;
+use reqwest::Method;
+use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
+use serde_json::Value;
+use url::Url;
+
+/// Any other might change who a request is from, or which method or path it is for.
+pub const AGENTS_HEADERS: [&str; 7] =
+    ["accept", "accept-language", "content-type", "idempotency-key", "if-match", "if-none-match", "prefer"];
+
+#[derive(Clone)]
+pub struct Request {
+    pub method: Method,
+    pub path: Path,
+    pub query: Vec<(String, String)>,
+    pub headers: HeaderMap,
+    pub body: Option<String>,
+}
+
+impl Request {
+    pub fn new(method: Method, path: Path) -> Self {
+        Self { method, path, query: Vec::new(), headers: HeaderMap::new(), body: None }
+    }
+
+    pub fn header(&mut self, name: &str, value: &Value) -> Result<(), String> {
+        let pair = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(joined(value)).ok());
+        let (name, value) = pair.ok_or_else(|| format!("the header {name} holds a line break or the like"))?;
+        self.headers.insert(name, value);
+        Ok(())
+    }
+
+    pub fn set_body(&mut self, body: String, kind: &'static str) {
+        self.headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static(kind));
+        self.body = Some(body);
+    }
+
+    pub fn url(&self, base: &Url) -> Url {
+        let mut url = base.clone();
+        if let Ok(mut path) = url.path_segments_mut() {
+            path.pop_if_empty().extend(&self.path.segments).extend(self.path.ends_in_slash.then_some(""));
+        }
+        if !self.query.is_empty() {
+            url.query_pairs_mut().extend_pairs(&self.query);
+        }
+        url
+    }
+
+    /// Frameworks take such a parameter for the method itself.
+    pub fn overrides_its_method(&self) -> bool {
+        let body = self.body.as_deref().unwrap_or_default();
+        let form = url::form_urlencoded::parse(body.as_bytes()).map(|(name, _)| name.into_owned());
+        self.query
+            .iter()
+            .map(|(name, _)| name.clone())
+            .chain(form)
+            .any(|name| name.trim().eq_ignore_ascii_case("_method"))
+            || body.contains("\"_method\"")
+    }
+}
+
+/// A list repeats its name, and an object's members are `name[member]`.
+pub fn pairs(name: &str, value: &Value) -> Vec<(String, String)> {
+    match value {
+        Value::Null => Vec::new(),
+        Value::Array(items) => items.iter().flat_map(|item| pairs(name, item)).collect(),
+        Value::Object(members) if name.is_empty() => members.iter().flat_map(|(key, it)| pairs(key, it)).collect(),
+        Value::Object(members) => members.iter().flat_map(|(key, it)| pairs(&format!("{name}[{key}]"), it)).collect(),
+        other => vec![(name.into(), show::plain(other))],
+    }
+}
+
+pub fn joined(value: &Value) -> String {
+    value
+        .as_array()
+        .map_or_else(|| show::plain(value), |items| items.iter().map(show::plain).collect::<Vec<_>>().join(","))
+}

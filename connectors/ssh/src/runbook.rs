@@ -1,0 +1,145 @@
+//! From a runbook and its parameters to a command line in which each value is one argument.
+
+use gaterook_config::ssh::{Parameter, Runbook};
+use gaterook_config::{Invalid, Name, suggest};
+use regex::{Captures, Regex};
+use serde_json::{Map, Value};
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+const MAX_VALUE_BYTES: usize = 4096;
+static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\{([a-z][a-z0-9_-]*)\}").expect("a fixed pattern"));
+
+pub struct Checked {
+    pub runbook: Runbook,
+    patterns: BTreeMap<Name, Regex>,
+}
+
+impl Checked {
+    pub fn new(runbook: &Runbook) -> Result<Self, Invalid> {
+        let Runbook { command, params, .. } = runbook;
+        let mut unused: Vec<_> = params.keys().map(Name::as_str).collect();
+        if command.first().is_none_or(|program| program.contains(char::is_whitespace))
+            || command.iter().any(|word| word.contains('\0'))
+        {
+            return Err(Invalid::new("`command` is a list: the program, and then each argument"));
+        }
+        for (i, word) in command.iter().enumerate() {
+            for (whole, [name]) in PLACEHOLDER.captures_iter(word).map(|found| found.extract()) {
+                let is_script = word.contains(|c: char| c.is_whitespace() || "$;|&`<>()".contains(c))
+                    || command[..i].last().is_some_and(|before| before.starts_with('-') && before.ends_with('c'))
+                        && command[..i].iter().any(|earlier| earlier.ends_with("sh") || earlier == "su");
+                match params.get(name) {
+                    None => {
+                        return Err(Invalid(format!(
+                            "{whole} is not among its `params`{}",
+                            suggest(name, params.keys().map(Name::as_str))
+                        )));
+                    }
+                    _ if i == 0 || is_script => {
+                        let how = r#"["sh", "-c", "tail -n \"$1\" f | sort", "sh", "{lines}"]"#;
+                        return Err(Invalid(format!(
+                            "{whole} must not be the program or part of a script; pass it as in {how}"
+                        )));
+                    }
+                    Some(Parameter::Boolean { flag: Some(_) }) if whole != word => {
+                        return Err(Invalid(format!("{whole} has a flag, so it must be an argument by itself")));
+                    }
+                    Some(_) => unused.retain(|other| *other != name),
+                }
+            }
+        }
+        if let Some(name) = unused.first() {
+            return Err(Invalid(format!("its command has no {{{name}}}")));
+        }
+        let mut checked = Self { runbook: runbook.clone(), patterns: BTreeMap::new() };
+        for (name, parameter) in params {
+            if let Parameter::String { pattern, .. } = parameter {
+                // By itself first, so that a stray bracket cannot undo the anchors.
+                let whole = Regex::new(pattern).and_then(|_| Regex::new(&format!(r"\A(?:{pattern})\z")));
+                checked
+                    .patterns
+                    .insert(name.clone(), whole.map_err(|cause| Invalid(format!("params.{name}: {cause}")))?);
+            }
+            if let Some(default) = serde_json::json!(parameter).get("default") {
+                checked.value(name, parameter, Some(default)).map_err(|why| Invalid(why).at("its default"))?;
+            }
+        }
+        Ok(checked)
+    }
+
+    pub fn command_line(&self, given: &Map<String, Value>) -> Result<String, String> {
+        let params = &self.runbook.params;
+        if let Some(name) = given.keys().find(|name| !params.contains_key(name.as_str())) {
+            return Err(format!("it has no parameter `{name}`; it takes {}", gaterook_api::show::list(params.keys())));
+        }
+        let value = |(name, parameter)| {
+            Ok((Name::as_str(name), self.value(name, parameter, given.get(name.as_str()).filter(|it| !it.is_null()))?))
+        };
+        let (values, mut words) = (params.iter().map(value).collect::<Result<BTreeMap<_, _>, String>>()?, Vec::new());
+        for template in &self.runbook.command {
+            let word = PLACEHOLDER.replace_all(template, |found: &Captures<'_>| values[&found[1]].clone());
+            let first = PLACEHOLDER
+                .captures(template)
+                .filter(|found| found.get_match().start() == 0)
+                .map(|found| found[1].to_owned());
+            match first.as_ref().map(|name| (name, &params[name.as_str()])) {
+                Some((_, Parameter::Boolean { flag: Some(_) })) if word.is_empty() => continue,
+                // The operator wrote these values.
+                Some((_, Parameter::Boolean { .. } | Parameter::Enum { .. }))
+                    if PLACEHOLDER.find_iter(template).count() == 1 => {}
+                Some((name, _)) if word.starts_with(['-', '+']) => {
+                    return Err(format!("`{name}` cannot start with - or +, as it would be an option"));
+                }
+                _ => {}
+            }
+            words.push(quoted(&word));
+        }
+        Ok(words.join(" "))
+    }
+
+    fn value(&self, name: &Name, parameter: &Parameter, given: Option<&Value>) -> Result<String, String> {
+        let missing = || format!("the parameter `{name}` is missing");
+        let text = |default: &Option<String>| {
+            given.map_or_else(|| default.clone().map(Some).ok_or_else(missing), |it| Ok(it.as_str().map(String::from)))
+        };
+        match parameter {
+            Parameter::Enum { values, default } => text(default)?
+                .filter(|it| values.contains(it))
+                .ok_or_else(|| format!("`{name}` must be one of {}", values.join(", "))),
+            Parameter::Integer { min, max, default } => {
+                let number = given.map_or_else(
+                    || default.map(Some).ok_or_else(missing),
+                    |it| Ok(it.as_i64().or_else(|| it.as_str()?.parse().ok())),
+                )?;
+                number
+                    .filter(|it| (min..=max).contains(&it))
+                    .map(|it| it.to_string())
+                    .ok_or_else(|| format!("`{name}` must be an integer from {min} to {max}"))
+            }
+            Parameter::String { pattern, default } => match text(default)? {
+                Some(text) if text.len() > MAX_VALUE_BYTES || text.contains(char::is_control) => {
+                    Err(format!("`{name}` must be one line of up to 4 KiB, with no control character"))
+                }
+                Some(text) if self.patterns[name].is_match(&text) => Ok(text),
+                _ => Err(format!("`{name}` must be a string that matches {pattern}")),
+            },
+            Parameter::Boolean { flag } => {
+                let is_on = given
+                    .map_or(Some(false), Value::as_bool)
+                    .ok_or_else(|| format!("`{name}` must be true or false"))?;
+                Ok(flag.as_ref().map_or(is_on.to_string(), |flag| if is_on { flag.clone() } else { String::new() }))
+            }
+        }
+    }
+}
+
+/// The login's shell may be fish or csh, in whose single quotes a backslash or a `!` still means something.
+fn quoted(word: &str) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./:,".contains(c) || c == '=' && word.starts_with('-');
+    if !word.is_empty() && word.chars().all(is_plain) {
+        return word.into();
+    }
+    let inside: String = word.chars().map(|c| if "'\\!".contains(c) { format!(r"'\{c}'") } else { c.into() }).collect();
+    format!("'{inside}'")
+}
