@@ -94,6 +94,10 @@ impl Address {
         }
     }
 
+    pub fn is_database(&self) -> bool {
+        matches!(self, Self::Sqlite(_)) || self.product().is_some_and(Product::is_database)
+    }
+
     pub fn product(&self) -> Option<Product> {
         self.server().map(|server| server.product)
     }

@@ -24,6 +24,12 @@ pub struct Http {
     /// Sent with every request. They are not kept secret.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub headers: BTreeMap<String, String>,
+    /// More headers that an agent may set.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub agent_headers: Vec<String>,
+    /// An operation's path parameter may hold a slash, which is sent as `%2F`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub encoded_slashes: bool,
     /// A read may be redirected to a public host elsewhere, which is sent no credential.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub foreign_redirects: bool,
@@ -55,13 +61,27 @@ pub struct Operation {
     /// With `{NAME}` for each input that is in the path.
     pub path: String,
     pub description: String,
+    /// For a JSON body of a special kind.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub content_type: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub inputs: Vec<Input>,
 }
 
 words! {
-    /// A `list` is a query parameter whose items are joined by commas, and a `form` is a body.
-    Place { Path = "path", Query = "query", List = "list", Header = "header", Body = "body", Form = "form" }
+    Place {
+        Path = "path",
+        /// In the path, where its slashes stay slashes.
+        Segments = "segments",
+        Query = "query",
+        /// In the query, with its items joined by commas.
+        List = "list",
+        /// In the query, as `name[member]`.
+        Deep = "deep",
+        Header = "header",
+        Body = "body",
+        Form = "form",
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

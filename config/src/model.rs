@@ -286,15 +286,17 @@ impl Connection {
         }
         let product = self.url.product();
         let (is_ssh, is_http) = (product == Some(Product::Ssh), product.is_some_and(Product::is_http));
-        let has_rules = !(self.allow.is_empty() && self.deny.is_empty() && self.mask.is_empty());
+        let has_scope = !(self.allow.is_empty() && self.deny.is_empty());
         if !is_ssh && (!self.host_keys.is_empty() || self.ssh_agent.is_some() || !self.runbooks.is_empty()) {
             return Err(Invalid::new("only an ssh:// connection takes `host_keys`, `ssh_agent` or `runbooks`"));
         } else if !is_http && self.http.is_some() {
             return Err(Invalid::new("only an https:// or http:// connection takes `http`"));
-        } else if (is_ssh || is_http) && has_rules {
-            return Err(Invalid::new(
-                "`allow`, `deny` and `mask` are for databases; HTTP has `http.allow` and `http.deny`",
-            ));
+        } else if !self.url.is_database() && has_scope {
+            return Err(Invalid::new("`allow` and `deny` are for databases; HTTP has `http.allow` and `http.deny`"));
+        } else if !self.url.is_database() && self.mask.iter().any(|rule| rule.parts().len() > 1) {
+            return Err(Invalid::new("outside a database, a `mask` rule is one field's name, with no dot"));
+        } else if self.password.is_none() && self.http.as_ref().is_some_and(|http| http.auth.is_some()) {
+            return Err(Invalid::new("`http.auth` says how to send a `password`, and there is none"));
         } else if self.via.is_some() && (is_http || product.is_none_or(|product| product == Product::Oracle)) {
             return Err(Invalid::new("HTTP, Oracle and files cannot go `via` an SSH connection"));
         }

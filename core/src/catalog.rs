@@ -77,6 +77,7 @@ pub(crate) struct Route {
     pub rates: Vec<Meter>,
     /// The bounds on concurrency, narrowest first.
     pub lanes: Vec<Meter>,
+    fields: Option<Arc<[String]>>,
 }
 
 impl Catalog {
@@ -242,7 +243,13 @@ impl Route {
         if is_for_setup && bypass_until.is_some() {
             return Err(Invalid(format!("`{key}` is a set-up tool, so its mode is approval or off")));
         }
-        Ok(Self { upstream: upstream.clone(), tool, standing, bypass_until, limits, levels, rates, lanes })
+        let fields = config.connections.get(connection).filter(|it| !it.url.is_database() && !it.mask.is_empty());
+        let fields = fields.map(|it| it.mask.iter().map(ToString::to_string).collect());
+        Ok(Self { upstream: upstream.clone(), tool, standing, bypass_until, limits, levels, rates, lanes, fields })
+    }
+
+    pub fn masker(&self, catalog: &Catalog) -> Masker {
+        catalog.masker.with_personal_data(self.limits.mask_personal_data).with_fields(self.fields.clone())
     }
 
     /// A temporary bypass ends by the clock, whether or not anything has yet taken it out of the set-up.

@@ -18,6 +18,7 @@ mod permit;
 mod recent;
 mod reply;
 mod request;
+mod schema;
 mod terms;
 mod throttle;
 mod tool;
@@ -36,6 +37,7 @@ pub use permit::{Budget, Permit, Prepared};
 pub use recent::Recent;
 pub use reply::{Masked, Reply};
 pub use request::{MAX_WAITING, Request};
+pub use schema::Schema;
 pub use terms::{Capture, Tally, Terms, beyond};
 pub use tool::{Arguments, Effect, Kind, Listing, Param, Tool, kept};
 

@@ -2,6 +2,7 @@
 
 use crate::{Excerpt, Page, Report};
 use data_encoding::HEXLOWER;
+use gaterook_api::State;
 use gaterook_config::Path;
 use serde_json::{Map, Value};
 use std::fmt::Write;
@@ -25,6 +26,13 @@ pub struct Step {
 }
 
 impl Output {
+    pub(crate) fn state(&self) -> State {
+        match self {
+            Self::Report(report) => report.state,
+            _ => State::Completed,
+        }
+    }
+
     pub fn changed(rows: u64) -> Self {
         Self::Changed(vec![Step { rows_changed: Some(rows), returned: None }])
     }

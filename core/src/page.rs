@@ -2,6 +2,7 @@
 
 use crate::output::Cut;
 use crate::{Budget, Concealment};
+use gaterook_api::State;
 use serde_json::{Map, Value};
 
 /// Documents, keys or the like, collected up to a limit.
@@ -72,7 +73,8 @@ pub struct Excerpt {
 
 /// What a program or a service answered. However long it is, it is cut and never refused, as it may follow a change.
 pub struct Report {
-    pub is_success: bool,
+    /// Completed, failed or unknown.
+    pub state: State,
     pub about: Map<String, Value>,
     /// Such as `stdout`.
     pub parts: Vec<(&'static str, Heard)>,
@@ -84,6 +86,7 @@ pub struct Heard {
     most: usize,
     /// It is shown as JSON if it parses and fits.
     pub is_json: bool,
+    pub(crate) lacks_last_line: bool,
 }
 
 impl Heard {
@@ -96,7 +99,12 @@ impl Heard {
             length: 0,
             concealment: Concealment::None,
         };
-        Self { excerpt, most: budget.limits.max_result_bytes as usize + Excerpt::MARGIN, is_json: false }
+        Self {
+            excerpt,
+            most: budget.limits.max_result_bytes as usize + Excerpt::MARGIN,
+            is_json: false,
+            lacks_last_line: false,
+        }
     }
 
     /// False once there is more than it keeps.
@@ -112,6 +120,7 @@ impl Heard {
         let Excerpt { window, length, .. } = &mut self.excerpt;
         if window.len() == *length {
             window.truncate(window.iter().rposition(|byte| *byte == b'\n').map_or(0, |end| end + 1));
+            self.lacks_last_line = std::mem::replace(length, window.len()) > window.len();
         }
     }
 

@@ -82,7 +82,12 @@ fn each_help_has_an_example_that_runs() {
     rook.write(".env", "DB_ARCHIVE=sqlite:notes.db");
     rook.write("openapi.yaml", include_str!("../cases/billing.yaml"));
     let sshd = need!(Sshd::new());
-    let host = format!("{} --ssh-config /dev/null --key-file {}", sshd.url(), sshd.path("client"));
+    let host = format!(
+        "{} --ssh-config /dev/null --key-file {} --host-key {}",
+        sshd.url(),
+        sshd.path("client"),
+        sshd.fingerprint("host")
+    );
     let wrapper = format!("exec '{}' --home home --passphrase-file passphrase --yes \"$@\"", gaterook().display());
     // No test may reach the real service manager. This one only starts the daemon, as it would be asked to.
     let manager = format!(

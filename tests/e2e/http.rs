@@ -197,3 +197,32 @@ fn the_daemons_own_port_is_blocked_and_a_certificate_is_checked() {
         assert_has!(get(&mut serve(&format!("https://{host}:{}{options}", server.port), "").agent(), "/"), said);
     }
 }
+
+#[test]
+fn credentials_and_named_fields_are_masked_in_any_format() {
+    let bodies = [
+        "id,Api Key,born,note\r\n7,\"hidden,\"\"1\n\",hidden 2,shown\r\n8,hidden-3,,shown\n",
+        "id\tpassword\n7\thidden-1\nshown\t",
+        r#"{"a":[{"name":"DB_PASSWORD","value":"hidden-1"},{"Born":{"at":"hidden-2"},"b":"shown"}]}"#,
+        r#"{"id":9007199254740993,"born":"hidden 1","b":"shown"}"#,
+        "<a><born>hidden 1</born><b>shown</b></a>",
+        "a:\n  born: hidden, hidden\n  b: shown",
+        "born=hidden hidden&b=shown",
+    ];
+    let web = Web::start(move |seen| {
+        match (seen.line.starts_with("GET"), seen.path()[1..].parse::<usize>().unwrap_or(204)) {
+            (true, i) => Answer::new(200, bodies[i]).with("Content-Type", "application/json"),
+            (false, status) => Answer::new(status as u16, ""),
+        }
+    });
+    let rook = Rook::serving_url(&web.url, "dev", "", "mask = ['born']\nhttp.allow = ['* /*']");
+    let mut agent = rook.agent();
+    for i in 0..bodies.len() {
+        let shown = get(&mut agent, &format!("/{i}")).to_string();
+        assert!(shown.contains("shown") && !shown.contains("hidden"), "{shown}");
+    }
+    for (status, state) in [("/409", "failed"), ("/503", "failed"), ("/504", "unknown")] {
+        let handle = agent.propose_with("http_request", json!({"method": "POST", "path": status}));
+        assert_has!(rook.fails(1, &["approval", "approve", &handle, "--yes"]), format!("`{state}`"));
+    }
+}

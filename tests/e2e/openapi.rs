@@ -8,7 +8,7 @@ const BILLING: &str = include_str!("../cases/billing.yaml");
 #[test]
 fn chosen_operations_become_typed_tools_and_nothing_else_is_open() {
     let web = Web::start(|_| Answer::json(200, json!([])));
-    let rook = Rook::serving_url(&web.url, "dev", "", "");
+    let rook = Rook::serving_url(&web.url, "dev", "", "http.agent_headers = ['x-tenant']");
     let file = rook.write("billing.yaml", format!("\u{feff}{}", BILLING.replace('\n', "\r\n")));
     assert_has!(rook.ok(&["connection", "openapi", "shop", &file]), "get_invoices_id_refunds");
     rook.ok(&["connection", "openapi", "shop", &file, "--operation", "listInvoices,refunds/*"]);
@@ -19,6 +19,8 @@ fn chosen_operations_become_typed_tools_and_nothing_else_is_open() {
         ("shop_list_invoices", json!({"limit": 0}), "`limit`"),
         ("shop_list_invoices", json!({"status": ["void"]}), "`status/0`"),
         ("shop_list_invoices", json!({"Authorization": "mine"}), "unknown argument"),
+        ("shop_list_invoices", json!({"X-User-Id": "admin"}), "unknown argument"),
+        ("shop_refunds_create", json!({"id": "7/8", "body": {"cents": 1}}), "`id` holds a /"),
         ("shop_refunds_create", json!({"id": "7"}), "`body` is missing"),
         ("shop_refunds_create", json!({"id": "7", "body": {"cents": "1"}}), "`body/cents`"),
         ("shop_refunds_create", json!({"id": "..", "body": {"cents": 1}}), "only dots"),
@@ -79,7 +81,33 @@ fn every_operation_of_a_large_public_document_can_be_offered_or_says_why_not() {
 
     let web = Web::start(|_| Answer::json(200, json!({"number": 7})));
     let rook = Rook::serving_url(&web.url, "dev", "", "");
-    rook.ok(&["connection", "openapi", "shop", &file, "--operation", "pulls/*,issues/get"]);
+    rook.ok(&["connection", "openapi", "shop", &file, "--operation", "pulls/*,issues/get,repos/get-content"]);
     let answer = rook.agent().call("shop_issues_get", json!({"owner": "a", "repo": "b", "issue_number": 7}));
     assert_eq!((&answer["body"]["number"], web.lines()), (&json!(7), vec!["GET /repos/a/b/issues/7".into()]));
+    rook.agent().call("shop_repos_get_content", json!({"owner": "a", "repo": "b", "path": "src/main.rs"}));
+    assert_eq!(web.lines(), ["GET /repos/a/b/contents/src/main.rs"]);
+}
+
+#[test]
+fn nested_values_and_slashes_are_sent_as_the_specification_says() {
+    let web = Web::start(|_| Answer::new(204, ""));
+    let rook =
+        Rook::serving_url(&web.url, "dev", "", "http = { encoded_slashes = true, deny = ['* /plans/a/closed'] }");
+    rook.ok(&["connection", "openapi", "shop", &rook.write("api", BILLING), "--operation", "plans*"]);
+    let (mut agent, body) = (rook.agent(), json!({"items": [{"n": 1}, {"n": 2}]}));
+    assert_eq!(agent.call("shop_plans_patch", json!({"id": "a/closed"}))["rule"], "forbidden");
+    rook.approve(
+        &agent
+            .propose_with("shop_plans_replace", json!({"id": "a/b", "flat": {"x": 1}, "deep": {"y": 2}, "body": body})),
+    );
+    rook.approve(&agent.propose_with("shop_plans_patch", json!({"id": "a", "body": {"name": "b"}})));
+    let seen = web.take();
+    assert_eq!(
+        [&seen[0].line, &seen[0].body, &seen[1].header("content-type")],
+        [
+            "PUT /plans/a%2Fb?x=1&deep%5By%5D=2",
+            "items%5B0%5D%5Bn%5D=1&items%5B1%5D%5Bn%5D=2",
+            "application/merge-patch+json"
+        ]
+    );
 }

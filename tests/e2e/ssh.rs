@@ -53,7 +53,7 @@ fn parameters_are_typed_and_the_reviewer_sees_the_command_line() {
         "[connections.shop.runbooks.restart]
          effect = 'change'
          description = 'Restart a unit'
-         command = ['echo', '{force}', '{unit}', '--wait={wait}', '{why}']
+         command = ['echo', '{force}', '{unit}', '--wait={wait} %{s}', '{why}']
          params.unit = { type = 'enum', values = ['api', 'worker'] }
          params.wait = { type = 'integer', min = 1, max = 60, default = 5 }
          params.force = { type = 'boolean', flag = '--force' }
@@ -79,13 +79,22 @@ fn parameters_are_typed_and_the_reviewer_sees_the_command_line() {
         "ssh_run",
         json!({"runbook": "restart", "params": {"unit": "api", "force": true, "why": "it's stuck"}}),
     );
-    assert_has!(rook.ok(&["approval", "show", &handle]), r"echo --force api --wait=5 'it'\''s stuck'");
-    assert_eq!(rook.approve(&handle)["outcome"]["stdout"], "--force api --wait=5 it's stuck\n");
+    assert_has!(rook.ok(&["approval", "show", &handle]), r"echo --force api '--wait=5 %{s}' 'it'\''s stuck'");
+    assert_eq!(rook.approve(&handle)["outcome"]["stdout"], "--force api --wait=5 %{s} it's stuck\n");
 
     for (runbook, said) in [
         ("command = ['sh', '-c', 'cat {file}'], params.file = { type = 'string', pattern = '.*' }", "part of a script"),
         ("command = ['{file}'], params.file = { type = 'string', pattern = '.*' }", "must not be the program"),
-        ("command = ['cat', '{flie}'], params.file = { type = 'string', pattern = '.*' }", "{flie} is not among"),
+        ("command = ['cat', '{flie}'], params.file = { type = 'string', pattern = '.*' }", "has no {file}"),
+        (
+            "command = ['bash', '-c', '-e', '{file}'], params.file = { type = 'string', pattern = '.*' }",
+            "part of a script",
+        ),
+        (
+            "command = ['sudo', '/bin/perl5.36', '-e', '{file}'], params.file = { type = 'string', pattern = '.*' }",
+            "part of a script",
+        ),
+        ("command = ['watch', 'cat', '{file}'], params.file = { type = 'string', pattern = '.*' }", "part of a script"),
         ("command = ['cat', '{file}'], params.file = { type = 'string', pattern = 'a)|(.*' }", "params.file"),
         ("command = ['ls -l']", "is a list"),
     ] {
@@ -119,7 +128,7 @@ fn a_free_command_is_off_until_it_is_turned_on_and_is_always_a_change() {
 #[test]
 fn the_exit_status_decides_and_output_and_time_are_bounded() {
     let sshd = need!(Sshd::new());
-    let slow = format!("trap '' TERM; echo $$ >{}; echo begun; sleep 600", sshd.path("pid"));
+    let slow = format!("trap '' TERM; echo $$ >{}; echo begun; printf half; sleep 600", sshd.path("pid"));
     let runbooks = [
         ("note", "echo note >&2; echo done; printf 'a\\377b'"),
         ("fail", "echo DB_PASSWORD=hunter2hunter2; exit 3"),
@@ -142,7 +151,7 @@ fn the_exit_status_decides_and_output_and_time_are_bounded() {
     assert!(flood.to_string().len() <= 4096 && flood["truncated"] == true && flood["stderr"] == "why\n", "{flood}");
 
     let slow = call("slow");
-    assert_eq!(slow["stdout"], "begun\n");
+    assert_eq!([&slow["stdout"], &slow["truncated_reason"]], ["begun\n", "its unfinished last line is left out"]);
     assert_has!(slow["message"], "ran out of time");
     let pid = rustix::process::Pid::from_raw(sshd.read("pid").trim().parse().unwrap()).unwrap();
     eventually("it ended", || rustix::process::test_kill_process(pid).is_err());
@@ -169,6 +178,7 @@ fn no_credential_is_sent_until_the_host_key_is_pinned_or_after_it_has_changed() 
     ]);
     add.env("PATH", std::env::var("PATH").unwrap());
     Terminal::run(&add).expect(&own).expect("Is that its own").answer("n").expect("not pinned yet").exit_code();
+    assert_has!(rook.fails(1, &["connection", "pin", "web", "--yes"]), "--host-key");
     assert_has!(
         rook.fails(1, &["connection", "pin", "web", "--host-key", &other]),
         format!("HOST KEY HAS CHANGED to ssh-ed25519 {own}")
@@ -229,14 +239,16 @@ fn an_alias_with_a_jump_host_and_a_key_only_in_the_agent_works_as_in_openssh() {
         [&near, &far].map(|sshd| format!("[127.0.0.1]:{} {}", sshd.server.port, sshd.read("host-rsa.pub"))).concat();
     let known = rook.write("known_hosts", known);
     assert!(std::process::Command::new("ssh-keygen").args(["-qHf", &known]).output().unwrap().status.success());
+    std::fs::copy(near.path("client"), near.path("gate")).unwrap();
     let config = format!(
-        "Host web\n Port {}\n User {}\n ProxyJump gate\n IdentityFile none\nHost gate\n Port {}\n User {}\n IdentityFile {}\n\
+        "Host web\n Port {}\n User {}\n ProxyJump gate\n IdentityFile none\nHost gate\n Port {}\n User {}\n IdentityFile {}\n IdentityFile {}\n\
          Host odd\n ProxyCommand false\nHost *\n HostName 127.0.0.1\n UserKnownHostsFile {known}",
         far.server.port,
         far.users[0],
         near.server.port,
         near.users[1],
-        near.path("client")
+        near.path("stranger"),
+        near.path("%n")
     );
     let config = rook.write("ssh_config", config);
     let add = |name: &str| {
@@ -257,4 +269,6 @@ fn an_alias_with_a_jump_host_and_a_key_only_in_the_agent_works_as_in_openssh() {
     assert_has!(near.server.log(), format!("Accepted publickey for {}", near.users[1]));
     assert_has!(add("odd"), "proxycommand");
     assert_has!(rook.fails(1, &["connection", "remove", "web-jump", "--yes"]), "web");
+    rook.ok(&["connection", "remove", "web", "--yes"]);
+    assert_has!(add("web"), "`web` answers");
 }

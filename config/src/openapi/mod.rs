@@ -53,7 +53,7 @@ impl Specification {
 
     /// `room` is how long its name may be.
     pub fn offer(&self, listed: &Listed<'_>, room: usize) -> Result<(Name, Operation), Invalid> {
-        let mut inputs: Vec<Input> = Vec::new();
+        let (mut inputs, mut content_type) = (Vec::<Input>::new(), None);
         for parameter in
             [listed.item, listed.operation].into_iter().flat_map(|owner| owner["parameters"].as_array()).flatten()
         {
@@ -64,7 +64,7 @@ impl Specification {
         if let Some(body) = listed.operation.get("requestBody") {
             let body = self.resolve(body)?;
             let place = |kind: &str| match kind.split(';').next().unwrap_or_default() {
-                "application/json" | "*/*" => Some(Place::Body),
+                kind if kind.ends_with("json") && !kind.ends_with("ndjson") || kind == "*/*" => Some(Place::Body),
                 "application/x-www-form-urlencoded" => Some(Place::Form),
                 _ => None,
             };
@@ -72,16 +72,20 @@ impl Specification {
                 .as_object()
                 .into_iter()
                 .flatten()
-                .filter_map(|(kind, content)| Some((place(kind)?, content)));
-            let (place, content) = kinds
-                .min_by_key(|(place, _)| *place)
+                .filter_map(|(kind, content)| Some((place(kind)?, kind, content)));
+            let (place, kind, content) = kinds
+                .min_by_key(|(place, kind, _)| (*place, kind.contains('+')))
                 .ok_or_else(|| Invalid::new("its body is neither JSON nor a form"))?;
+            content_type = Some(kind.clone()).filter(|kind| kind.contains('+') && !kind.contains('*'));
             let schema = schema::standalone(self, &content["schema"], &body["description"])?;
             inputs.push(Input { name: "body".into(), place, required: body["required"] == true, schema });
         }
         let description = format!("{} {}: {}", listed.method, listed.path, brief(listed.summary));
         let name = listed.name[..listed.name.len().min(room)].parse()?;
-        Ok((name, Operation { method: listed.method.clone(), path: listed.path.into(), description, inputs }))
+        Ok((
+            name,
+            Operation { method: listed.method.clone(), path: listed.path.into(), description, content_type, inputs },
+        ))
     }
 
     /// None for one that the gateway sets, or that can be left out and cannot be sent.
@@ -93,9 +97,13 @@ impl Specification {
             {
                 return Ok(None);
             }
+            (Some("path"), _) if parameter["x-multi-segment"] == true || parameter["allowReserved"] == true => {
+                Place::Segments
+            }
             (Some("path"), None | Some("simple")) => Place::Path,
             (Some("query"), None | Some("form")) if parameter["explode"] == false => Place::List,
-            (Some("query"), None | Some("form" | "deepObject")) => Place::Query,
+            (Some("query"), None | Some("form")) => Place::Query,
+            (Some("query"), Some("deepObject")) => Place::Deep,
             (Some("header"), _) => Place::Header,
             _ if required => {
                 return Err(Invalid(format!("its parameter `{name}` is in a place or style that cannot be sent")));
@@ -107,7 +115,7 @@ impl Specification {
             parameter.get("schema").unwrap_or(&json!({"type": "string"})),
             &parameter["description"],
         )?;
-        Ok(Some(Input { name: name.into(), place, required: required || place == Place::Path, schema }))
+        Ok(Some(Input { name: name.into(), place, required: required || parameter["in"] == "path", schema }))
     }
 
     fn resolve<'a>(&'a self, mut value: &'a Value) -> Result<&'a Value, Invalid> {

@@ -43,8 +43,12 @@ fn unfold(specification: &Specification, schema: &Value, depth: u8, nodes: &mut 
             ("type", Value::String(kind)) if schema["nullable"] == true => ("type", json!([kind, "null"])),
             // A request need not have what only answers have.
             ("required", Value::Array(names)) => {
-                let is_sent =
-                    |name: &&Value| name.as_str().is_some_and(|name| schema["properties"][name]["readOnly"] != true);
+                let is_sent = |name: &&Value| {
+                    name.as_str().is_some_and(|name| {
+                        specification.resolve(&schema["properties"][name]).is_ok_and(|it| it["readOnly"] != true)
+                            && schema["properties"][name]["readOnly"] != true
+                    })
+                };
                 ("required", names.iter().filter(is_sent).cloned().collect())
             }
             (kept, _) if KEPT.split_whitespace().any(|it| it == kept) => (kept, value.clone()),

@@ -5,38 +5,26 @@ use crate::rules::{Path, Rules, method_of};
 use gaterook_api::Class;
 use gaterook_config::http::{Input, Operation, Place};
 use gaterook_config::{Invalid, Name};
-use gaterook_core::{Arguments, Effect, Kind, Param, Tool, kept};
-use jsonschema::Validator;
+use gaterook_core::{Arguments, Effect, Kind, Param, Schema, Tool, kept};
 use reqwest::Method;
 
 /// The gateway's own arguments.
 const TAKEN: [&str; 3] = ["connection", "note", "again"];
-/// A specification cannot give these to an agent.
-const CLOSED_HEADERS: [&str; 9] = [
-    "host",
-    "cookie",
-    "range",
-    "content-length",
-    "transfer-encoding",
-    "forwarded",
-    "x-forwarded-",
-    "x-http-method",
-    "x-original-",
-];
 
 pub struct Typed {
     pub tool: Tool,
     method: Method,
     path: String,
-    inputs: Vec<(Param, Input, Validator)>,
+    content_type: Option<String>,
+    encoded_slashes: bool,
+    inputs: Vec<(Param, Input, Schema)>,
 }
 
 impl Typed {
     pub fn new(connection: &Name, name: &Name, operation: &Operation, rules: &Rules) -> Result<Self, Invalid> {
-        let mut inputs: Vec<(Param, Input, Validator)> = Vec::new();
-        let is_closed = |input: &Input| {
-            input.place == Place::Header && CLOSED_HEADERS.iter().any(|it| input.name.to_lowercase().starts_with(it))
-        };
+        let mut inputs: Vec<(Param, Input, Schema)> = Vec::new();
+        let is_closed =
+            |input: &Input| input.place == Place::Header && !rules.agent_headers.contains(&input.name.to_lowercase());
         for input in operation.inputs.iter().filter(|input| !is_closed(input)) {
             let mut key: String = input
                 .name
@@ -48,8 +36,7 @@ impl Typed {
                 key.push('_');
             }
             let schema = serde_json::from_str(&input.schema).map_err(|cause| cause.to_string());
-            let validator =
-                schema.and_then(|schema| jsonschema::draft202012::new(&schema).map_err(|cause| cause.to_string()));
+            let validator = schema.and_then(Schema::new);
             let validator =
                 validator.map_err(|why| Invalid(format!("the schema of `{}` is not valid: {why}", input.name)))?;
             let param = Param {
@@ -60,7 +47,7 @@ impl Typed {
         }
         let method =
             method_of(&operation.method).ok_or_else(|| Invalid::new("its method is not one that can be sent"))?;
-        let named = inputs.iter().filter(|(_, input, _)| input.place == Place::Path);
+        let named = inputs.iter().filter(|(_, input, _)| matches!(input.place, Place::Path | Place::Segments));
         let example =
             named.fold(operation.path.clone(), |path, (_, input, _)| path.replace(&format!("{{{}}}", input.name), "x"));
         if example.contains(['{', '#', '?']) {
@@ -73,18 +60,29 @@ impl Typed {
             effect: if reads { Effect::Reads } else { Effect::Changes },
             params: kept(Vec::from_iter(inputs.iter().map(|(param, ..)| *param))).as_slice(),
         };
-        Ok(Self { tool, method, path: operation.path.clone(), inputs })
+        let (path, content_type) = (operation.path.clone(), operation.content_type.clone());
+        Ok(Self { tool, method, path, content_type, encoded_slashes: rules.encoded_slashes, inputs })
     }
 
     pub fn request(&self, arguments: &Arguments) -> Result<Request, String> {
         let mut request = Request::new(self.method.clone(), Path::parse(&self.path)?);
-        let template = request.path.segments.clone();
+        let (template, mut has_segments) = (request.path.segments.clone(), false);
         for (param, input, validator) in &self.inputs {
             let Some(value) = arguments.json(param) else { continue };
-            validator.validate(value).map_err(|error| format!("`{}{}`: {error}", param.name, error.instance_path()))?;
+            validator.check(param.name, value)?;
             match input.place {
-                Place::Path => {
+                Place::Path | Place::Segments => {
                     let (place, text) = (format!("{{{}}}", input.name), joined(value));
+                    text.split('/')
+                        .try_for_each(|part| Path::segment(part).map(drop))
+                        .map_err(|why| format!("`{}`: {why}", param.name))?;
+                    if text.contains('/') && input.place == Place::Path && !self.encoded_slashes {
+                        return Err(format!(
+                            "`{}` holds a /, which is sent only if the operator sets http.encoded_slashes",
+                            param.name
+                        ));
+                    }
+                    has_segments |= input.place == Place::Segments;
                     let slots = request
                         .path
                         .segments
@@ -93,10 +91,16 @@ impl Typed {
                         .filter(|(_, template)| template.contains(&place));
                     slots.for_each(|(segment, _)| *segment = segment.replacen(&place, &text, 1));
                 }
-                Place::Query => request.query.extend(pairs(&input.name, value)),
+                Place::Query if value.is_object() => request.query.extend(pairs("", value)),
+                Place::Query | Place::Deep => request.query.extend(pairs(&input.name, value)),
                 Place::List => request.query.push((input.name.clone(), joined(value))),
                 Place::Header => request.header(&input.name, value)?,
-                Place::Body => request.set_body(value.to_string(), "application/json"),
+                Place::Body => {
+                    self.content_type
+                        .iter()
+                        .try_for_each(|kind| request.header("content-type", &kind.as_str().into()))?;
+                    request.set_body(value.to_string(), "application/json");
+                }
                 Place::Form => {
                     let form =
                         url::form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs("", value)).finish();
@@ -104,7 +108,10 @@ impl Typed {
                 }
             }
         }
-        request.path.segments.iter().try_for_each(|segment| Path::segment(segment).map(drop))?;
+        request.path.decoded().segments.iter().try_for_each(|segment| Path::segment(segment).map(drop))?;
+        if has_segments {
+            request.path = request.path.decoded();
+        }
         Ok(request)
     }
 }

@@ -7,10 +7,6 @@ use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use serde_json::Value;
 use url::Url;
 
-/// Any other might change who a request is from, or which method or path it is for.
-pub const AGENTS_HEADERS: [&str; 7] =
-    ["accept", "accept-language", "content-type", "idempotency-key", "if-match", "if-none-match", "prefer"];
-
 #[derive(Clone)]
 pub struct Request {
     pub method: Method,
@@ -61,10 +57,13 @@ impl Request {
     }
 }
 
-/// A list repeats its name, and an object's members are `name[member]`.
+/// A plain list repeats its name. Members of an object, and of a list of objects, are `name[member]`.
 pub fn pairs(name: &str, value: &Value) -> Vec<(String, String)> {
     match value {
         Value::Null => Vec::new(),
+        Value::Array(items) if items.iter().any(|item| item.is_object() || item.is_array()) => {
+            items.iter().enumerate().flat_map(|(i, item)| pairs(&format!("{name}[{i}]"), item)).collect()
+        }
         Value::Array(items) => items.iter().flat_map(|item| pairs(name, item)).collect(),
         Value::Object(members) if name.is_empty() => members.iter().flat_map(|(key, it)| pairs(key, it)).collect(),
         Value::Object(members) => members.iter().flat_map(|(key, it)| pairs(&format!("{name}[{key}]"), it)).collect(),

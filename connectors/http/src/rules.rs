@@ -29,6 +29,11 @@ impl Path {
         Ok(Self { ends_in_slash: text.ends_with('/') && !segments.is_empty(), segments })
     }
 
+    /// As a server reads it that takes an encoded slash for a slash.
+    pub fn decoded(&self) -> Self {
+        Self { segments: self.segments.iter().flat_map(|it| it.split('/')).map(Into::into).collect(), ..*self }
+    }
+
     pub fn segment(text: &str) -> Result<String, String> {
         let is_encoded_twice = percent_decode_str(text).decode_utf8_lossy() != text;
         if is_encoded_twice
@@ -82,11 +87,18 @@ pub fn method_of(text: &str) -> Option<Method> {
     METHODS.iter().find(|method| method.eq_ignore_ascii_case(text))?.parse().ok()
 }
 
+/// Any other might change who a request is from, or which method or path it is for.
+const AGENTS_HEADERS: [&str; 7] =
+    ["accept", "accept-language", "content-type", "idempotency-key", "if-match", "if-none-match", "prefer"];
+
 pub struct Rules {
     allow: Vec<Rule>,
     deny: Vec<Rule>,
     reads: Vec<Rule>,
     writes: Vec<Rule>,
+    /// In lower case.
+    pub agent_headers: Vec<String>,
+    pub encoded_slashes: bool,
 }
 
 impl Rules {
@@ -97,12 +109,21 @@ impl Rules {
             deny: parse(&http.deny)?,
             reads: parse(&http.reads)?,
             writes: parse(&http.writes)?,
+            agent_headers: AGENTS_HEADERS
+                .map(String::from)
+                .into_iter()
+                .chain(http.agent_headers.iter().map(|it| it.to_lowercase()))
+                .collect(),
+            encoded_slashes: http.encoded_slashes,
         })
     }
 
     /// An operation that the operator chose needs no rule to allow it.
     pub fn class(&self, method: &Method, path: &Path, is_chosen: bool) -> Class {
-        let any = |rules: &[Rule], is_loose| rules.iter().any(|rule| rule.matches(method, path, is_loose));
+        let matches = |rule: &Rule, is_loose| {
+            rule.matches(method, path, is_loose) || is_loose && rule.matches(method, &path.decoded(), true)
+        };
+        let any = |rules: &[Rule], is_loose| rules.iter().any(|rule| matches(rule, is_loose));
         if any(&self.deny, true) || !(is_chosen || any(&self.allow, false)) {
             Class::Forbidden
         } else if ([Method::GET, Method::HEAD].contains(method) || any(&self.reads, false)) && !any(&self.writes, true)

@@ -4,8 +4,8 @@ use crate::auth::Token;
 use crate::request::Request;
 use crate::rules::{Path, Rules};
 use async_trait::async_trait;
-use gaterook_api::Class;
 use gaterook_api::effect::Preview;
+use gaterook_api::{Class, State};
 use gaterook_config::http::Auth;
 use gaterook_core::{Action, Budget, Fault, Heard, Output, Permit, Report};
 use gaterook_net::outbound::{Guard, because};
@@ -67,9 +67,7 @@ impl Api {
         let client = if changes { new().await? } else { self.pooled.get_or_try_init(new).await?.clone() };
         let mut headers = request.headers.clone();
         headers.extend(self.headers.clone());
-        if let Auth::Header(name) = &self.auth {
-            headers.remove(name);
-        }
+        headers.remove(if let Auth::Header(name) = &self.auth { name } else { "authorization" });
         let builder = client.request(request.method.clone(), request.url(&self.base)).headers(headers);
         let (builder, secret) =
             self.authorize(request.body.iter().fold(builder, |builder, body| builder.body(body.clone()))).await?;
@@ -158,9 +156,16 @@ impl Action for Exchange {
         about.extend(SHOWN_HEADERS.iter().filter_map(|name| Some((name.replace('-', "_"), json!(header(*name)?)))));
         let mut body = Heard::new(&permit);
         body.is_json = header(CONTENT_TYPE.as_str()).is_some_and(|kind| kind.contains("json"));
-        let is_success = !status.is_client_error() && !status.is_server_error();
-        if status.is_server_error() && permit.may_change() {
-            about.insert("message".into(), "the server failed, and may have applied it all the same".into());
+        let state = match status.as_u16() {
+            ..400 => State::Completed,
+            500 | 502 | 504.. if permit.may_change() => State::Unknown,
+            _ => State::Failed,
+        };
+        if state == State::Unknown {
+            about.insert(
+                "message".into(),
+                "The server failed, and may have applied it. Do not send it again before a read shows which".into(),
+            );
         }
         let read = async {
             // The chunks are already decoded, so this bounds a compressed body too.
@@ -181,6 +186,6 @@ impl Action for Exchange {
             }
             Err(fault) => return Err(fault),
         }
-        Ok(Output::Report(Report { is_success, about, parts: vec![("body", body)] }))
+        Ok(Output::Report(Report { state, about, parts: vec![("body", body)] }))
     }
 }

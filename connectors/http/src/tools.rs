@@ -1,7 +1,7 @@
 //! The tools, and the class of each call.
 
 use crate::operation::Typed;
-use crate::request::{AGENTS_HEADERS, Request, pairs};
+use crate::request::{Request, pairs};
 use crate::rules::{METHODS, Path, Rules, allowed, method_of};
 use crate::send::{Api, Exchange};
 use async_trait::async_trait;
@@ -106,17 +106,17 @@ pub fn connector(
     Ok(Arc::new(Tools { tools: kept(Vec::from_iter(tools)).as_slice(), api: Arc::new(api), allowed, typed }))
 }
 
-fn untyped(arguments: &Arguments) -> Result<Request, String> {
+fn untyped(arguments: &Arguments, rules: &Rules) -> Result<Request, String> {
     let target = arguments.text(&PATH).unwrap_or_default();
     let (path, query) = target.split_once('?').unwrap_or((target, ""));
     let mut request = Request::new(arguments.text(&METHOD).and_then(method_of).unwrap_or_default(), Path::parse(path)?);
     request.query.extend(url::form_urlencoded::parse(query.as_bytes()).into_owned());
     request.query.extend(arguments.json(&QUERY).into_iter().flat_map(|query| pairs("", query)));
     for (name, value) in arguments.json(&HEADERS).and_then(Value::as_object).into_iter().flatten() {
-        if !AGENTS_HEADERS.contains(&name.to_lowercase().as_str()) {
+        if !rules.agent_headers.contains(&name.to_lowercase()) {
             return Err(format!(
                 "the header {name} is the gateway's to set; you can set {}",
-                AGENTS_HEADERS.join(", ")
+                rules.agent_headers.join(", ")
             ));
         }
         request.header(name, value)?;
@@ -145,8 +145,9 @@ impl Connector for Tools {
 
     async fn plan(&self, tool: &Tool, arguments: &Arguments, _: Freshness) -> Result<Plan, Fault> {
         let typed = self.typed.iter().find(|typed| typed.tool.name == tool.name);
-        let request =
-            typed.map_or_else(|| untyped(arguments), |typed| typed.request(arguments)).map_err(Fault::Invalid)?;
+        let request = typed
+            .map_or_else(|| untyped(arguments, &self.api.rules), |typed| typed.request(arguments))
+            .map_err(Fault::Invalid)?;
         let (method, class) =
             (request.method.clone(), self.api.rules.class(&request.method, &request.path, typed.is_some()));
         if class == Class::Forbidden {

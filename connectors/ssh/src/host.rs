@@ -141,7 +141,8 @@ impl Host {
                     continue;
                 }
                 Ok(Err(russh::Error::ChannelOpenFailure(why))) => {
-                    return Err(Fault::Outage(format!("{} would not open a channel: {why:?}", self.login.target)));
+                    let what = to.map_or("run a command".into(), |to| format!("reach {to}"));
+                    return Err(Fault::Outage(format!("{} answers, but cannot {what} ({why:?})", self.login.target)));
                 }
                 Ok(Err(cause)) => cause.to_string(),
                 Err(_) => "no answer came".into(),

@@ -18,7 +18,11 @@ impl Host {
         let (user, mut password, mut tried) =
             (&self.login.user, Some(password.expose_secret()).filter(|it| !it.is_empty()), Vec::new());
         let hash = session.best_supported_rsa_hash().await.map_err(failed)?.flatten();
-        if let Some(pem) = self.login.client_key().await? {
+        let keys = self.login.client_key().await?.unwrap_or_default();
+        let keys = keys.expose_secret().split("-----BEGIN").filter(|key| !key.trim().is_empty());
+        for pem in keys
+            .map(|key| SecretString::from(if key.contains("-----") { format!("-----BEGIN{key}") } else { key.into() }))
+        {
             // A key's passphrase is not for the server to see.
             let key = decode_secret_key(pem.expose_secret(), None)
                 .or_else(|_| decode_secret_key(pem.expose_secret(), password.take()));

@@ -2,6 +2,7 @@
 
 use crate::host::Host;
 use async_trait::async_trait;
+use gaterook_api::State;
 use gaterook_api::effect::Preview;
 use gaterook_core::{Action, Budget, Fault, Heard, Output, Permit, Report};
 use russh::client::Msg;
@@ -97,6 +98,7 @@ impl Action for Run {
         };
         let about: Map<_, _> =
             end.into_iter().chain(message.map(|it| ("message", json!(it)))).map(|(key, it)| (key.into(), it)).collect();
-        Ok(Output::Report(Report { is_success, about, parts: vec![("stdout", stdout), ("stderr", stderr)] }))
+        let state = if is_success { State::Completed } else { State::Failed };
+        Ok(Output::Report(Report { state, about, parts: vec![("stdout", stdout), ("stderr", stderr)] }))
     }
 }

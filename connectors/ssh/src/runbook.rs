@@ -1,7 +1,7 @@
 //! From a runbook and its parameters to a command line in which each value is one argument.
 
 use gaterook_config::ssh::{Parameter, Runbook};
-use gaterook_config::{Invalid, Name, suggest};
+use gaterook_config::{Invalid, Name};
 use regex::{Captures, Regex};
 use serde_json::{Map, Value};
 use std::collections::BTreeMap;
@@ -26,17 +26,13 @@ impl Checked {
         }
         for (i, word) in command.iter().enumerate() {
             for (whole, [name]) in PLACEHOLDER.captures_iter(word).map(|found| found.extract()) {
-                let is_script = word.contains(|c: char| c.is_whitespace() || "$;|&`<>()".contains(c))
-                    || command[..i].last().is_some_and(|before| before.starts_with('-') && before.ends_with('c'))
-                        && command[..i].iter().any(|earlier| earlier.ends_with("sh") || earlier == "su");
                 match params.get(name) {
-                    None => {
-                        return Err(Invalid(format!(
-                            "{whole} is not among its `params`{}",
-                            suggest(name, params.keys().map(Name::as_str))
-                        )));
-                    }
-                    _ if i == 0 || is_script => {
+                    // Such as curl's %{http_code}.
+                    None => {}
+                    Some(parameter)
+                        if i == 0
+                            || matches!(parameter, Parameter::String { .. }) && is_script(&command[..i], word) =>
+                    {
                         let how = r#"["sh", "-c", "tail -n \"$1\" f | sort", "sh", "{lines}"]"#;
                         return Err(Invalid(format!(
                             "{whole} must not be the program or part of a script; pass it as in {how}"
@@ -78,12 +74,14 @@ impl Checked {
         };
         let (values, mut words) = (params.iter().map(value).collect::<Result<BTreeMap<_, _>, String>>()?, Vec::new());
         for template in &self.runbook.command {
-            let word = PLACEHOLDER.replace_all(template, |found: &Captures<'_>| values[&found[1]].clone());
+            let word = PLACEHOLDER.replace_all(template, |found: &Captures<'_>| {
+                values.get(&found[1]).map_or(&found[0], String::as_str).to_owned()
+            });
             let first = PLACEHOLDER
                 .captures(template)
                 .filter(|found| found.get_match().start() == 0)
                 .map(|found| found[1].to_owned());
-            match first.as_ref().map(|name| (name, &params[name.as_str()])) {
+            match first.as_ref().and_then(|name| Some((name, params.get(name.as_str())?))) {
                 Some((_, Parameter::Boolean { flag: Some(_) })) if word.is_empty() => continue,
                 // The operator wrote these values.
                 Some((_, Parameter::Boolean { .. } | Parameter::Enum { .. }))
@@ -132,6 +130,24 @@ impl Checked {
             }
         }
     }
+}
+
+/// Whether a word looks like code, or stands where a well-known program would run it as code.
+fn is_script(earlier: &[String], word: &str) -> bool {
+    const INTERPRETERS: &str = "sh bash dash ash zsh ksh csh tcsh fish pwsh perl python ruby node php lua awk gawk sed";
+    /// These run the rest of their arguments.
+    const RUNNERS: &str = "eval watch ssh su parallel";
+    let is_among = |names: &str, word: &String| {
+        let program =
+            word.rsplit('/').next().unwrap_or_default().trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
+        names.split(' ').any(|name| name == program)
+    };
+    // An interpreter's first operand is its code, and so is what follows its option for code.
+    let is_first = earlier.iter().rfind(|word| !word.starts_with('-')).is_some_and(|word| is_among(INTERPRETERS, word));
+    let follows_option = earlier.last().is_some_and(|word| word.starts_with('-') && word.ends_with(['c', 'e']));
+    word.contains(|c: char| c.is_whitespace() || "$;|&`<>()".contains(c))
+        || is_first
+        || earlier.iter().any(|word| is_among(RUNNERS, word) || follows_option && is_among(INTERPRETERS, word))
 }
 
 /// The login's shell may be fish or csh, in whose single quotes a backslash or a `!` still means something.

@@ -104,7 +104,7 @@ impl<'a> Attempt<'a> {
     pub fn route(&mut self, scope: &'a Scope) -> Result<&'a Arc<Route>, Refusal> {
         let route = self.find_route(scope)?;
         self.connection = Some(route.upstream.name.clone());
-        self.masker = self.masker.with_personal_data(route.limits.mask_personal_data);
+        self.masker = route.masker(self.catalog);
         Ok(route)
     }
 

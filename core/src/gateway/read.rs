@@ -44,9 +44,9 @@ impl Outcome {
             Ok(Output::Changed(steps)) => Step::total(steps),
             _ => None,
         };
-        let is_failure = matches!(&result, Ok(Output::Report(report)) if !report.is_success);
+        let state = result.as_ref().map_or(State::Failed, Output::state);
         let (state, text, error) = match result.and_then(|out| Masked::result(masker, out, limits.max_result_bytes)) {
-            Ok(text) => (if is_failure { State::Failed } else { State::Completed }, text, None),
+            Ok(text) => (state, text, None),
             Err(fault) => {
                 let (state, message) = match &fault {
                     Fault::Unknown(why) => (State::Unknown, unknown_outcome(why)),

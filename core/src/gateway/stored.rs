@@ -127,7 +127,7 @@ impl Gateway {
             };
             let result = result.await;
             route.upstream.breaker.observe(&result, Instant::now().into_std());
-            let masker = gateway.catalog().masker.with_personal_data(limits.mask_personal_data);
+            let masker = route.masker(&gateway.catalog());
             let mut outcome = Outcome::new(&masker, result, &limits, started);
             gateway.recall.remember(request.client, std::mem::take(&mut outcome.text.given));
             gateway.finish(journal.request(), outcome).await

@@ -3,6 +3,7 @@
 #[cfg(test)]
 mod corpus;
 mod credentials;
+mod delimited;
 mod json;
 mod names;
 mod pairs;
@@ -39,6 +40,8 @@ pub struct Masker {
     rules: Arc<Rules>,
     learnt: Learnt,
     personal_data: bool,
+    /// Names whose values are hidden, for a connection that has no tables for a rule to name.
+    fields: Option<Arc<[String]>>,
 }
 
 struct Rules {
@@ -57,6 +60,7 @@ struct Span {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Kind {
     Secret,
+    Field,
     Pattern(usize),
     Iban,
     Card,
@@ -82,6 +86,7 @@ impl Masker {
             rules: Arc::new(Rules { secrets, patterns, tag_key }),
             learnt: Learnt::default(),
             personal_data: false,
+            fields: None,
         })
     }
 
@@ -91,6 +96,15 @@ impl Masker {
 
     pub fn with_personal_data(&self, personal_data: bool) -> Self {
         Self { personal_data, ..self.clone() }
+    }
+
+    pub(crate) fn with_fields(self, fields: Option<Arc<[String]>>) -> Self {
+        Self { fields, ..self }
+    }
+
+    fn is_field(&self, name: &[u8]) -> bool {
+        let matches = |field: &String| gaterook_config::Path::part_matches(field, &String::from_utf8_lossy(name));
+        self.fields.as_ref().is_some_and(|fields| fields.iter().any(matches))
     }
 
     pub fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
@@ -127,7 +141,8 @@ impl Masker {
         let (bytes, mut spans) = (text.as_bytes(), Vec::new());
         self.find_secrets(bytes, &mut spans);
         credentials::find(bytes, &mut spans);
-        pairs::find(bytes, self.personal_data, &mut spans);
+        pairs::find(bytes, self, &mut spans);
+        delimited::find(bytes, self, &mut spans);
         if self.personal_data {
             personal::find(bytes, &mut spans);
         }

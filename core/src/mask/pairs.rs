@@ -4,13 +4,13 @@
 
 use super::names::{Meaning, may_have_meaning, meaning};
 use super::personal::is_phone_number;
-use super::{Kind, Span, before, byte_at, run_end, run_start};
+use super::{Kind, Masker, Span, before, byte_at, run_end, run_start};
 use std::ops::Range;
 
 /// How far back from a separator its name is looked for.
 const MAX_NAME_BYTES: usize = 80;
 
-pub(super) fn find(text: &[u8], personal_data: bool, spans: &mut Vec<Span>) {
+pub(super) fn find(text: &[u8], masker: &Masker, spans: &mut Vec<Span>) {
     let mut from = 0;
     for at in memchr::memchr3_iter(b'=', b':', b'>', text) {
         if at < from || (before(text, at, 1).is_ascii_digit() && !before(text, at, 2).is_ascii_alphabetic()) {
@@ -18,8 +18,11 @@ pub(super) fn find(text: &[u8], personal_data: bool, spans: &mut Vec<Span>) {
         }
         let found = match text[at..].starts_with(b"://") || text[at..].starts_with(br":\/\/") {
             true => url_password(text, at).map(|range| Span { range, kind: Kind::Secret }),
+            false if masker.fields.is_some() && masker.is_field(name_before(text, at)) => {
+                field(text, at).map(|range| Span { range, kind: Kind::Field })
+            }
             false if text[at] == b'>' => element(text, at).map(|range| Span { range, kind: Kind::Secret }),
-            false => pair(text, at, personal_data),
+            false => pair(text, at, masker.personal_data),
         };
         if let Some(span) = found {
             from = span.range.end;
@@ -33,6 +36,20 @@ pub(super) fn name_before(text: &[u8], end: usize) -> &[u8] {
     let name = &text[end.saturating_sub(MAX_NAME_BYTES)..end];
     let name = &name[..run_start(name, name.len(), |byte| b"\"'\\ \t]`".contains(&byte))];
     &name[run_start(name, name.len(), |byte| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-' | b'.'))..]
+}
+
+/// A field's value may be several words, so one with no quotes runs to whatever could end it.
+fn field(text: &[u8], separator: usize) -> Option<Range<usize>> {
+    let (name, start) =
+        (separator - name_before(text, separator).len(), run_end(text, separator + 1, |byte| byte == b' '));
+    let until = |ends: &[u8]| start..run_end(text, start, |byte| !ends.contains(&byte));
+    match text[separator] {
+        b'>' => (before(text, name, 1) == b'<').then(|| until(b"<\0")),
+        _ if before(text, separator, 1) == b'"' || b"\"'\\{[".contains(&byte_at(text, start)) => {
+            value(text, separator, start, Meaning::Credential)
+        }
+        _ => line_value(text, name, start).or_else(|| Some(until(b"&\n\0"))),
+    }
 }
 
 /// What `<password>` holds.

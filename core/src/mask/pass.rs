@@ -62,7 +62,9 @@ impl<'a> Pass<'a> {
         let decoded = |text: &str| data_encoding::BASE64.decode(text.as_bytes()).unwrap_or_default();
         let mut masked = String::new();
         match &*value {
-            Value::Null | Value::Bool(_) => return,
+            Value::Null => return,
+            _ if self.masker.is_field(key.as_bytes()) => masked.push_str(MASKED),
+            Value::Bool(_) => return,
             _ if super::is_sensitive_name(key) => masked.push_str(SECRET),
             Value::String(text) if self.masker.personal_data && is_a_phone(text) => {
                 self.mark(Kind::Phone, text, &mut masked)
@@ -219,6 +221,7 @@ impl<'a> Pass<'a> {
         let rules = &self.masker.rules;
         let label = match kind {
             Kind::Secret => return out.push_str(SECRET),
+            Kind::Field => return out.push_str(MASKED),
             Kind::Pattern(i) => rules.patterns[i].0.as_str(),
             Kind::Iban => "iban",
             Kind::Card => "card",

@@ -46,7 +46,8 @@ impl Masked {
 
     /// A short object of the gateway's own, such as a status or a refusal. Long strings in it are cut.
     pub(crate) fn notice(masker: &Masker, mut object: Value) -> Self {
-        let mut pass = Pass::new(masker);
+        let masker = masker.clone().with_fields(None);
+        let mut pass = Pass::new(&masker);
         pass.value(&mut object);
         for member in object.as_object_mut().into_iter().flat_map(Map::values_mut) {
             if let Value::String(text) = member {

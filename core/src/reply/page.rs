@@ -55,7 +55,7 @@ impl Masked {
 
     /// The parts share the room, the shortest first.
     pub(super) fn report(masker: &Masker, Report { about, mut parts, .. }: Report, limit: Limit) -> Self {
-        let (mut pass, mut is_cut) = (Pass::new(masker), false);
+        let (mut pass, mut why) = (Pass::new(masker), None);
         let mut heading = Value::Object(about);
         pass.value(&mut heading);
         let mut longest = limit.room;
@@ -65,7 +65,7 @@ impl Masked {
         }
         let mut shown = Self::fixed(heading.to_string());
         parts.sort_by_key(|(_, part)| part.seen());
-        for (i, (name, Heard { excerpt, is_json, .. })) in parts.iter().enumerate() {
+        for (i, (name, Heard { excerpt, is_json, lacks_last_line, .. })) in parts.iter().enumerate() {
             let room = limit.room.saturating_sub(shown.json.len() + ENDING_BYTES / 2) / (parts.len() - i);
             let mut parsed = is_json
                 .then(|| serde_json::from_slice(&excerpt.window).ok())
@@ -78,16 +78,15 @@ impl Masked {
             while member.is_none() {
                 let (text, end) = pass.excerpt(&readable(excerpt), length);
                 member = Some(json!({*name: text}).to_string()).filter(|json| json.len() <= room || length == 0);
-                is_cut |= member.is_some() && end < excerpt.length;
+                if member.is_some() && end < excerpt.length {
+                    why = Some(format!("only its start is shown; the limit is {} bytes", limit.stated));
+                }
                 length = length * 7 / 8;
             }
             shown = shown.and(&Self::fixed(member.unwrap_or_default()));
+            why = why.or(lacks_last_line.then(|| "its unfinished last line is left out".into()));
         }
-        shown.ending(
-            pass,
-            None,
-            is_cut.then(|| format!("only its start is shown; the limit is {} bytes", limit.stated)),
-        )
+        shown.ending(pass, None, why)
     }
 
     fn heading(pass: &mut Pass<'_>, about: Map<String, Value>) -> Self {

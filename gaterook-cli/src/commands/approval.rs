@@ -123,7 +123,7 @@ pub fn approve(context: &Context, shown: &RequestView, allow: Allowance) -> Done
         if let Ok(done) = tokio::time::timeout(Duration::from_secs(2), &mut running).await {
             return done;
         }
-        terminal::remark("It is running, and goes on if you press Ctrl-C. `gaterook stop-calls` rolls it back.");
+        terminal::remark("It is running, and goes on if you press Ctrl-C. `gaterook stop-calls` ends it; a transaction then rolls back.");
         running.await
     })?;
     context.print(&request, show::outcome)?;

@@ -89,7 +89,7 @@ pub struct Settings {
     /// Reach it through this SSH connection
     #[arg(long, value_name = "NAME")]
     via: Option<Name>,
-    /// For SSH: the private key, which moves to the vault. If it is encrypted, the password is its passphrase
+    /// For SSH: the private key, which is copied to the vault. If it is encrypted, the password is its passphrase
     #[arg(long, value_name = "FILE")]
     key_file: Option<PathBuf>,
     /// For SSH: the host key to accept, as in SHA256:… [default: those in known_hosts]

@@ -51,8 +51,8 @@ impl Resolved {
         };
         let (mut pins, mut revoked) = (Vec::new(), Vec::new());
         for file in ["userknownhostsfile", "globalknownhostsfile"].iter().flat_map(|key| self.one(key).split(' ')) {
-            let found =
-                run(Command::new("ssh-keygen").args(["-F", &name, "-f"]).arg(expand(file)), b"").unwrap_or_default();
+            let found = run(Command::new("ssh-keygen").args(["-F", &name, "-f"]).arg(self.expand(file)), b"")
+                .unwrap_or_default();
             for line in String::from_utf8_lossy(&found).lines().filter(|line| !line.starts_with('#')) {
                 let (list, key) = match line.split_whitespace().collect::<Vec<_>>()[..] {
                     ["@revoked", _, kind, key, ..] => (&mut revoked, [kind, key]),
@@ -85,21 +85,33 @@ impl Resolved {
         }
         let needs_no_passphrase =
             |file: &PathBuf| run(Command::new("ssh-keygen").args(["-y", "-P", "", "-f"]).arg(file), b"").is_ok();
-        if let Some(file) = self.all("identityfile").map(expand).find(needs_no_passphrase) {
+        let mut keys = String::new();
+        for file in self.all("identityfile").map(|path| self.expand(path)).filter(needs_no_passphrase) {
             terminal::remark(format_args!("`{name}` gets a copy of the key {}.", file.display()));
-            connection.client_key = Some(Password::Given(read_text(std::fs::File::open(file))?.into()));
+            keys += &read_text(std::fs::File::open(file))?;
         }
+        connection.client_key = (!keys.is_empty()).then(|| Password::Given(keys.into()));
         connection.ssh_agent = match self.one("identityagent") {
             "none" => None,
             "" | "SSH_AUTH_SOCK" => std::env::var_os("SSH_AUTH_SOCK").map(Into::into),
-            socket => Some(expand(socket)),
+            socket => Some(self.expand(socket)),
         };
         Ok(())
     }
-}
 
-fn expand(path: &str) -> PathBuf {
-    path.strip_prefix("~/").zip(std::env::home_dir()).map_or(path.into(), |(rest, home)| home.join(rest))
+    /// `ssh -G` leaves these as they were written.
+    fn expand(&self, path: &str) -> PathBuf {
+        let home = std::env::home_dir().unwrap_or_default().display().to_string();
+        let tokens = [
+            ("%h", self.one("hostname")),
+            ("%n", self.one("host")),
+            ("%p", self.one("port")),
+            ("%r", self.one("user")),
+            ("%d", &home),
+        ];
+        let path = path.strip_prefix("~/").map_or(path.into(), |rest| format!("%d/{rest}"));
+        tokens.iter().fold(path, |path, (token, value)| path.replace(token, value)).into()
+    }
 }
 
 /// Resolves its alias. Each jump host becomes a connection of its own, `NAME-jump`, `NAME-jump-jump` and so on.
@@ -125,9 +137,18 @@ pub fn resolve(config: &mut Config, name: &Name, connection: &mut Connection, fi
         }
         let Some(jump) = jumps.pop() else { break };
         resolved = Resolved::of(&format!("ssh://{}", jump.trim_start_matches("ssh://")), file)?;
+        let url = resolved.url()?;
+        if let Some((known, _)) = config
+            .connections
+            .iter()
+            .find(|(_, it)| it.url == url && it.env == connection.env && it.via.is_some() != jumps.is_empty())
+        {
+            hops.last_mut().map_or(&mut connection.via, |(_, nearer)| &mut nearer.via).replace(known.clone());
+            break;
+        }
         name = format!("{name}-jump").parse()?;
         must_be_new("connection", &config.connections, &name)?;
-        let mut hop = Connection::new(resolved.url()?, connection.env);
+        let mut hop = Connection::new(url, connection.env);
         resolved.complete(&name, &mut hop)?;
         hops.last_mut().into_iter().for_each(|(_, nearer)| nearer.via = Some(name.clone()));
         hops.push((name.clone(), hop));
@@ -145,7 +166,13 @@ pub fn pin_unknown(context: &Context, name: &Name) -> Done {
     for (name, host) in hosts.into_iter().rev().filter(|(_, it)| it.url.scheme() == "ssh" && it.host_keys.is_empty()) {
         let key = context.call(&ShowHostKey { name: name.clone() })?;
         terminal::remark(format_args!("{} shows the host key {key}.", host.url));
-        context.confirm("Is that its own, as `ssh-keygen -lf` prints it there?")?;
+        // Not left to --yes, since nobody would have looked at it.
+        if !terminal::ask("Is that its own, as `ssh-keygen -lf` prints it there? [y/N] ")?
+            .is_some_and(|it| terminal::is_yes(&it))
+        {
+            return Err(FailureKind::Failed
+                .because(format!("check it, and run `gaterook connection pin {name} --host-key FINGERPRINT`")));
+        }
         pin(context, name, vec![key])?;
     }
     Ok(())

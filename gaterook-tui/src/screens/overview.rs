@@ -82,9 +82,10 @@ pub fn stop_or_resume(app: &mut App) {
     let is_stopped = app.data.setup.paused.contains(&Pausable::Everything);
     let (title, detail) = match is_stopped {
         true => ("Resume calls?", "What was paused before stays paused."),
-        false => {
-            ("Stop all calls?", "Every call is refused, running ones are cancelled, and a running change rolls back.")
-        }
+        false => (
+            "Stop all calls?",
+            "Every call is refused, running ones are cancelled, and a running transaction rolls back.",
+        ),
     };
     Dialog::ask(app, title, vec![detail.into()], !is_stopped, move |app| flip(app, Pausable::Everything, is_stopped));
 }
