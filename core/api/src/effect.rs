@@ -89,6 +89,10 @@ impl Preview {
         Self { unknown: vec![why.into()], no_undo: Some("its effect is not known".into()), ..Self::default() }
     }
 
+    pub fn noun(&self) -> &'static str {
+        self.impacts.first().map_or("row", Impact::noun)
+    }
+
     pub fn cascaded_rows(&self) -> u64 {
         self.impacts.iter().filter(|impact| impact.cascade).filter_map(|impact| impact.count.known()).sum()
     }

@@ -38,10 +38,7 @@ pub fn verdict(request: &RequestView) -> Line<'static> {
     for verb in Verb::ALL.iter().rev() {
         let counts: Vec<_> =
             effect::impacts(preview, true).filter(|(_, it)| it.verb == *verb).map(|(_, it)| it.count).collect();
-        let rows = show::count(
-            counts.iter().filter_map(|count| count.known()).sum::<u64>(),
-            preview.impacts.first().map_or("row", |it| it.noun()),
-        );
+        let rows = show::count(counts.iter().filter_map(|count| count.known()).sum::<u64>(), preview.noun());
         let rows = match counts.iter().all(|count| count.exact().is_some()) {
             _ if counts.contains(&Count::Unknown) => "an unknown number of rows".into(),
             true => rows,
@@ -89,7 +86,7 @@ fn outcome(request: &RequestView) -> Vec<Line<'static>> {
     let Some(outcome) = &request.outcome else { return Vec::new() };
     let text = match (outcome["rows_changed"].as_u64(), outcome["message"].as_str()) {
         (Some(rows), _) => match request.effect.as_ref().map_or(0, Preview::cascaded_rows) {
-            0 => format!("{} changed", show::count(rows, "row")),
+            0 => format!("{} changed", show::count(rows, request.effect.as_ref().map_or("row", Preview::noun))),
             more => format!("{} changed, besides the {more} counted by cascade", show::count(rows, "row")),
         },
         (_, message) => one_line(message.unwrap_or("It ran."), 1000),

@@ -38,7 +38,7 @@ pub fn summary(event: &Event) -> String {
         Event::Pruned { through, .. } => format!("retention pruned the records up to {through}"),
         Event::Request(step) => format!("{} by {}{}", step.state, step.by, because(&step.reason)),
         Event::Result(result) => {
-            let changed = result.rows_changed.map_or(String::new(), |rows| format!(", {} changed", count(rows, "row")));
+            let changed = result.rows_changed.map_or(String::new(), |rows| format!(", {rows} changed"));
             let took = micros(result.micros);
             format!("result: {} in {took}, {} bytes{changed}{}", result.state, result.bytes, because(&result.error))
         }

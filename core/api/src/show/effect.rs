@@ -55,7 +55,7 @@ pub fn remarks(preview: &Preview, is_an_undo: bool) -> Vec<(Label, String)> {
         } else {
             "where it shows an exact count and no ceiling, "
         };
-        let noun = preview.impacts.first().map_or("row", Impact::noun);
+        let noun = preview.noun();
         say(Label::Guard, &format!("{which}it rolls back unless these very {noun}s and old values still match"));
     }
     if let Some(most) = preview.most_uncounted {

@@ -100,7 +100,7 @@ pub fn request(request: &RequestView) -> String {
 pub fn outcome(request: &RequestView) -> String {
     let outcome = request.outcome.as_ref().unwrap_or(&Value::Null);
     let detail = match (outcome["rows_changed"].as_u64(), outcome["message"].as_str()) {
-        (Some(rows), _) => format!(": {} changed", count(rows, "row")),
+        (Some(rows), _) => format!(": {} changed", count(rows, request.effect.as_ref().map_or("row", |it| it.noun()))),
         (_, Some(message)) => format!(": {}", one_line(message, 700)),
         _ => String::new(),
     };
