@@ -30,7 +30,9 @@ pub use connector::{Action, Connector, Fate, Fault, Freshness, Plan, Secrets};
 pub use decision::{Decision, Standing, decide};
 pub use gateway::{Call, Gateway, UnknownTool};
 pub use ledger::{Approvals, Audit, Durable, Image, ImageState, Selection, StoreError, Submitted};
-pub use mask::{Learnt, MASKED, Masker, Recalled, SECRET, is_sensitive_name, is_weak_secret, markers};
+pub use mask::{
+    Learnt, MASKED, Masker, Recalled, SECRET, is_sensitive_name, is_weak_secret, markers, sensitive_name_pattern,
+};
 pub use output::{Cell, Concealment, Output, Step, Table};
 pub use page::{Entry, Excerpt, Heard, Page, Report};
 pub use permit::{Budget, Permit, Prepared};

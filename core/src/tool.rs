@@ -41,6 +41,8 @@ pub struct Param {
     pub description: &'static str,
     /// In a reading tool, the connector will bind a tag here as data, or refuse it.
     pub takes_tags: bool,
+    /// An integer is taken as its digits.
+    takes_integers: bool,
 }
 
 #[derive(Debug, Clone, Copy, Serialize)]
@@ -66,15 +68,19 @@ const MAX_JSON_BYTES: usize = 1 << 20;
 
 impl Param {
     pub const fn required(name: &'static str, kind: Kind, description: &'static str) -> Self {
-        Self { name, kind, required: true, description, takes_tags: false }
+        Self { name, kind, required: true, description, takes_tags: false, takes_integers: false }
     }
 
     pub const fn optional(name: &'static str, kind: Kind, description: &'static str) -> Self {
-        Self { name, kind, required: false, description, takes_tags: false }
+        Self { name, kind, required: false, description, takes_tags: false, takes_integers: false }
     }
 
     pub const fn taking_tags(self) -> Self {
         Self { takes_tags: true, ..self }
+    }
+
+    pub const fn taking_integers(self) -> Self {
+        Self { takes_integers: true, ..self }
     }
 
     fn check(&self, value: &Value) -> Result<(), String> {
@@ -238,7 +244,8 @@ impl Arguments {
                 // And some send an object or a list as its JSON text.
                 let is_nested = matches!(param.kind, Kind::Object | Kind::Objects | Kind::Texts);
                 let parsed = value.as_str().filter(|_| is_nested).and_then(|text| serde_json::from_str(text).ok());
-                let value = parsed.unwrap_or_else(|| value.clone());
+                let digits = value.as_i64().filter(|_| param.takes_integers).map(|number| number.to_string().into());
+                let value = parsed.or(digits).unwrap_or_else(|| value.clone());
                 param.check(&value)?;
                 checked.insert(name.clone(), value);
             }

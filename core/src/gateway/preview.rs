@@ -73,10 +73,10 @@ impl Gateway {
 
 /// The reviewer must be able to tell whose row it is, so personal data stays. No API shows a credential.
 fn mask(preview: &mut Preview, masker: &Masker) {
-    let hide = |text: &mut String| *text = masker.text(text).into_owned();
+    let hide = |text: &mut String| *text = masker.text_with_binary(text);
     for sample in preview.impacts.iter_mut().flat_map(|impact| &mut impact.samples) {
         for field in &mut sample.fields {
-            field.before.iter_mut().chain(&mut field.after).for_each(hide);
+            field.before.iter_mut().chain(&mut field.after).chain([&mut field.name]).for_each(hide);
             field.skip_to_difference();
         }
         sample.key.iter_mut().for_each(hide);

@@ -14,7 +14,7 @@ pub(crate) mod scan;
 mod secrets;
 mod tags;
 
-pub use names::is_sensitive_name;
+pub use names::{is_sensitive_name, sensitive_name_pattern};
 pub(crate) use pass::Pass;
 pub use secrets::{Learnt, is_weak_secret};
 pub(crate) use tags::{Given, Recall};
@@ -109,6 +109,11 @@ impl Masker {
 
     pub fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
         Pass::new(self).text(text)
+    }
+
+    /// The same for text that may have binary values in it, as `\x` and hex or in Extended JSON.
+    pub(crate) fn text_with_binary(&self, text: &str) -> String {
+        Pass::new(self).text_with_binary(text)
     }
 
     /// For a reviewer, who must see the whole action, but to whom no API returns a stored secret.

@@ -83,6 +83,21 @@ pub fn is_sensitive_name(name: &str) -> bool {
     matches!(meaning(name.as_bytes()), Some(Meaning::Credential | Meaning::Header))
 }
 
+/// For a server to match with: every sensitive name, and also the flags and cursors that end as one does.
+pub fn sensitive_name_pattern() -> &'static str {
+    static PATTERN: LazyLock<String> = LazyLock::new(|| {
+        const GAP: &str = "[^a-z0-9]*";
+        let any = |words: Vec<&str>| {
+            let spread = |word: &str| word.chars().map(|letter| format!("{letter}{GAP}")).collect::<String>();
+            words.into_iter().map(spread).collect::<Vec<_>>().join("|")
+        };
+        let endings = any([CREDENTIALS, HEADERS].into_iter().flat_map(str::split_whitespace).collect());
+        let whole = any(WHOLE.into_iter().map(|(word, _)| word).filter(|word| is_sensitive_name(word)).collect());
+        format!("(?i)(?:{endings}|^{GAP}(?:{whole}))(?:{})?[0-9]*$", any(SUFFIXES.into()))
+    });
+    &PATTERN
+}
+
 /// A long number under such a name is no card, though one in ten would pass for one.
 pub(super) fn names_an_id(name: &[u8]) -> bool {
     const NUMBERED: [&str; 8] =
@@ -103,4 +118,20 @@ pub(super) fn names_an_id(name: &[u8]) -> bool {
 pub(super) fn names_a_value(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
     name.ends_with("value") || ["val", "v", "setting"].contains(&name.as_str())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_pattern_agrees_with_the_names() {
+        let pattern = regex::Regex::new(sensitive_name_pattern()).unwrap();
+        for word in [CREDENTIALS, HEADERS, PHONES, "pass sig tel name"].into_iter().flat_map(str::split_whitespace) {
+            for shape in ["@", "db_@", "@_count", "X-@-Old2", "_@_", "@Confirmation"] {
+                let name = shape.replace('@', word);
+                assert_eq!(pattern.is_match(&name), is_sensitive_name(&name), "{name}");
+            }
+        }
+    }
 }

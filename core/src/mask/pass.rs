@@ -6,9 +6,11 @@ use crate::bytes::{hex, looks_like_hex, text_or_hex};
 use crate::output::{Concealment, Form, Slot, Table};
 use crate::{Entry, Excerpt};
 use gaterook_config::Path;
+use regex::{Captures, Regex};
 use serde_json::Value;
 use std::borrow::Cow;
 use std::ops::Range;
+use std::sync::LazyLock;
 
 pub(crate) struct Pass<'a> {
     masker: &'a Masker,
@@ -33,6 +35,19 @@ impl<'a> Pass<'a> {
         masked.into()
     }
 
+    pub fn text_with_binary(&mut self, text: &str) -> String {
+        static BINARY: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r#"\\+x((?:[0-9a-f]{2})+)|"base64":"([A-Za-z0-9+/=]+)""#).expect("the pattern is valid")
+        });
+        let text = BINARY.replace_all(text, |found: &Captures<'_>| {
+            let mut forms =
+                [(found.get(1), data_encoding::HEXLOWER), (found.get(2), data_encoding::BASE64)].into_iter();
+            let bytes = forms.find_map(|(digits, encoding)| encoding.decode(digits?.as_str().as_bytes()).ok());
+            if bytes.is_some_and(|bytes| self.hides_in(&bytes)) { MASKED.into() } else { found[0].to_owned() }
+        });
+        self.text(&text).into_owned()
+    }
+
     /// Masks keys and values at any depth.
     pub fn value(&mut self, value: &mut Value) {
         match value {
@@ -46,8 +61,12 @@ impl<'a> Pass<'a> {
             Value::String(text) => self.string(text),
             Value::Array(items) => items.iter_mut().for_each(|item| self.value(item)),
             Value::Object(members) => {
+                // As in a table of settings, the member before a value may hold its name.
+                let mut named = None;
                 for (mut key, mut member) in std::mem::take(members) {
-                    self.member(&key, &mut member);
+                    let holds = member.as_str().filter(|text| !text.contains(' ') && super::is_sensitive_name(text));
+                    let name = std::mem::replace(&mut named, holds.map(String::from)).filter(|_| names_a_value(&key));
+                    self.member(name.as_ref().unwrap_or(&key), &mut member);
                     self.string(&mut key);
                     members.insert(key, member);
                 }
@@ -57,19 +76,21 @@ impl<'a> Pass<'a> {
 
     /// What its key says of a value counts too.
     fn member(&mut self, key: &str, value: &mut Value) {
-        let is_a_phone =
-            |text: &str| meaning(key.as_bytes()) == Some(Meaning::Phone) && personal::is_phone_number(text.as_bytes());
+        let holds_phones = self.masker.personal_data && meaning(key.as_bytes()) == Some(Meaning::Phone);
         let decoded = |text: &str| data_encoding::BASE64.decode(text.as_bytes()).unwrap_or_default();
         let mut masked = String::new();
-        match &*value {
-            Value::Null => return,
+        let phone =
+            holds_phones.then(|| spelling(value)).flatten().filter(|it| personal::is_phone_number(it.as_bytes()));
+        match (&mut *value, phone) {
+            (Value::Null, _) => return,
             _ if self.masker.is_field(key.as_bytes()) => masked.push_str(MASKED),
-            Value::Bool(_) => return,
+            (Value::Bool(_), _) => return,
             _ if super::is_sensitive_name(key) => masked.push_str(SECRET),
-            Value::String(text) if self.masker.personal_data && is_a_phone(text) => {
-                self.mark(Kind::Phone, text, &mut masked)
+            (_, Some(phone)) => self.mark(Kind::Phone, &phone, &mut masked),
+            (Value::Array(items), _) if holds_phones => {
+                return items.iter_mut().for_each(|item| self.member(key, item));
             }
-            Value::String(text) if key == "base64" && self.hides_in(&decoded(text)) => masked.push_str(MASKED),
+            (Value::String(text), _) if key == "base64" && self.hides_in(&decoded(text)) => masked.push_str(MASKED),
             _ => return self.value(value),
         }
         (*value, self.count) = (masked.into(), self.count + 1);
@@ -262,5 +283,17 @@ impl<'a> Pass<'a> {
             text = masked + &text[from..];
         }
         out.push_str(&self.text(&text));
+    }
+}
+
+/// Text as it is, or a number's digits, in Extended JSON too.
+fn spelling(value: &Value) -> Option<String> {
+    match value {
+        Value::String(text) => Some(text.clone()),
+        Value::Number(number) => Some(number.to_string().trim_end_matches(".0").into()),
+        Value::Object(members) if members.len() == 1 => {
+            members.iter().find(|(key, _)| key.starts_with("$number")).and_then(|(_, digits)| spelling(digits))
+        }
+        _ => None,
     }
 }
