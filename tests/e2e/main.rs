@@ -35,6 +35,7 @@ mod openapi;
 mod outcome;
 mod preview;
 mod redis;
+mod redis_changes;
 mod references;
 mod rotation;
 mod secrets;

@@ -5,7 +5,7 @@ use crate::harness::*;
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
 
-fn serving(redis: &Redis, policy: &str, rules: &str) -> Rook {
+pub fn serving(redis: &Redis, policy: &str, rules: &str) -> Rook {
     Rook::serving_url(&redis.url(), "dev", policy, rules)
 }
 
@@ -313,4 +313,23 @@ fn tls_and_a_login_s_rights_are_respected() {
             "{report}"
         );
     }
+}
+
+#[test]
+fn a_long_member_is_read_in_parts_and_large_ones_a_page_each() {
+    let (redis, text) = (need!(Redis::alone()), format!("{0}{PASSWORD}{0}", "é€".repeat(20_000)));
+    for command in ["HSET hash a", "RPUSH list first", "ZADD zset 1", "XADD stream 5-0 a", "HSET hash password"] {
+        redis.send::<()>(command.split(' ').chain([text.as_str()]).collect::<Vec<_>>());
+    }
+    redis.send::<()>([vec!["RPUSH", "fat"], vec![&"z".repeat(600_000); 70]].concat());
+    redis.run("SET auth:token:abc hidden-1");
+    let rook = serving(&redis, "", "");
+    let mut agent = rook.agent();
+    for (key, field) in [("hash", json!("a")), ("list", json!(1)), ("zset", json!("0")), ("stream", json!("5-0/a"))] {
+        let parts = pages(&mut agent, "redis_get", json!({"key": key, "field": field}), "value");
+        assert_eq!(parts.iter().filter_map(Value::as_str).collect::<String>(), text.replace(PASSWORD, "‹secret›"));
+    }
+    assert_eq!(agent.call("redis_get", json!({"key": "hash", "field": "password"}))["value"], "‹masked›");
+    assert_eq!(get(&mut agent, "fat")["cursor"], "1");
+    assert_eq!(get(&mut agent, "auth:token:abc")["value"], "‹secret›");
 }

@@ -2,12 +2,12 @@
 //! the change only if nothing has touched them since.
 
 use crate::link::{Error, Link, may, on_key, parse};
-use crate::operation::{Name, Operation};
+use crate::operation::{Name, Operation, integer};
 use crate::rules::Rules;
-use crate::snapshot::{Kind, Outline, Pair, Snapshot, TOO_LARGE};
+use crate::snapshot::{Extras, Kind, Outline, Pair, Snapshot, TOO_LARGE, field_expiries};
 use crate::tools::Redis;
 use crate::topology::on_link;
-use crate::undo::{Image, Saved};
+use crate::undo::{Image, Saved, now};
 use async_trait::async_trait;
 use gaterook_api::effect::{Count, Field, Impact, Preview, Sample, Unit, Verb};
 use gaterook_api::show;
@@ -15,9 +15,10 @@ use gaterook_core::{
     Action, Budget, Capture, Concealment, Fault, MASKED, Output, Permit, Prepared, Step, beyond, digest, text_or_hex,
 };
 use redis::{Cmd, Value, cmd};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-const SHOWN_MEMBERS: usize = 10;
+pub const SHOWN_MEMBERS: usize = 10;
 
 pub struct Change {
     pub redis: Arc<Redis>,
@@ -28,8 +29,10 @@ pub struct Change {
 /// How things stand before the change.
 struct Study {
     key: Snapshot,
-    /// For each member that it names, what the key has of it.
+    /// For each member that it names, what the key has of it: a value, a score, or in a list how many.
     present: Vec<Option<Vec<u8>>>,
+    /// When those of the fields that it sets would have expired. Setting one ends that.
+    expiries: BTreeMap<Vec<u8>, i64>,
 }
 
 impl Change {
@@ -50,24 +53,38 @@ impl Change {
         {
             return refuse("`new_key` exists; delete it first".into());
         }
+        if operation.name == Name::IncrBy && self.sum(&key).is_none() {
+            return refuse("the key's value is not an integer, or the sum would overflow".into());
+        }
+        let expiries = match (operation.name, &key.outline.kind) {
+            (Name::HSet, Kind::Hash) => field_expiries(link, &operation.key, &operation.items).await?,
+            _ => BTreeMap::new(),
+        };
         let present = |reply| match reply {
+            Value::Array(found) => Ok((!found.is_empty()).then(|| show::count(found.len(), "time").into())),
             Value::Int(is_member) => Ok((is_member == 1).then(Vec::new)),
             reply => parse(reply),
         };
         let replies = link
             .all(operation.items.iter().filter_map(|(member, _)| operation.look_at(member)).collect::<Vec<_>>())
             .await?;
-        Ok(Study { key, present: replies.into_iter().map(present).collect::<Result<_, _>>()? })
+        Ok(Study { key, expiries, present: replies.into_iter().map(present).collect::<Result<_, _>>()? })
     }
 
-    fn impact(&self, Study { key, present }: &Study) -> Impact {
+    /// What incrby would leave.
+    fn sum(&self, key: &Snapshot) -> Option<i64> {
+        let held = key.members.as_ref()?.first().map_or(Some(0), |(text, _)| integer(text))?;
+        held.checked_add(integer(&self.operation.items.first()?.0)?)
+    }
+
+    fn impact(&self, Study { key, present, expiries }: &Study) -> Impact {
         let (exists, adds) = (key.outline.kind != Kind::None, self.operation.adds());
         let verb = match self.operation.name {
             Name::Del => Verb::Delete,
             _ if adds && !exists => Verb::Insert,
             _ => Verb::Update,
         };
-        let seen = serde_json::json!([key.digest(), present]).to_string();
+        let seen = serde_json::json!([key.digest(), present, Vec::from_iter(expiries.keys())]).to_string();
         Impact {
             fingerprint: Some(digest(&[seen.as_bytes()])),
             ..impact(self.database, verb, u64::from(exists || adds))
@@ -83,7 +100,9 @@ impl Change {
         let mut fields = match name {
             Name::Del => vec![field("value", whole, None)],
             Name::Set => vec![field("value", whole, Some(value(&items[0].0, None)))],
-            Name::IncrBy => vec![field("value", whole, Some(format!("that plus {}", value(&items[0].0, None))))],
+            Name::IncrBy => {
+                vec![field("value", whole, self.sum(&study.key).map(|sum| value(sum.to_string().as_bytes(), None)))]
+            }
             Name::Expire | Name::Persist | Name::Rename => vec![field("value", whole, None)],
             _ => {
                 let is_named = self.operation.names_fields();
@@ -96,16 +115,13 @@ impl Change {
                     let state = |bytes: &[u8]| {
                         if is_named || self.operation.kind() == Some(Kind::Zset) {
                             value(bytes, within)
+                        } else if *name == Name::LRem {
+                            format!("present {}", text_or_hex(bytes))
                         } else {
                             "present".into()
                         }
                     };
-                    let matches = study.key.members.iter().flatten().filter(|(other, _)| other == member).count();
-                    let before = match study.present.get(i) {
-                        Some(present) => Some(present.as_deref().map_or("absent".into(), state)),
-                        None if self.operation.adds() || study.key.members.is_none() => None,
-                        None => Some(format!("present {}", show::count(matches, "time"))),
-                    };
+                    let before = study.present.get(i).map(|present| present.as_deref().map_or("absent".into(), state));
                     field(&label, before, Some(if self.operation.adds() { state(new) } else { "absent".into() }))
                 };
                 let heading = field("members", Some(size.to_string()), None);
@@ -121,6 +137,11 @@ impl Change {
                 Some(ttl(ttl_seconds.map(|seconds| seconds.saturating_mul(1000)))),
             ));
         }
+        let ended = |(name, at): (&Vec<u8>, &i64)| {
+            let left = ttl(Some((at - now()).max(0).unsigned_abs()));
+            field(&format!("ttl of {}", text_or_hex(name)), Some(left), Some(ttl(None)))
+        };
+        fields.extend(study.expiries.iter().take(SHOWN_MEMBERS).map(ended));
         fields.extend(new_key.iter().map(|new| field("key", Some(text_or_hex(key)), Some(text_or_hex(new)))));
         fields
     }
@@ -162,6 +183,10 @@ impl Change {
         } else if !may_restore {
             return Ok(Err("the login may not run RESTORE".into()));
         }
+        // Before the dump: a group that moves on in between then stops the undo, and is not set back by it.
+        let Some(mut extras) = study.key.extras(link, key).await? else {
+            return Ok(Err("the login may not run XINFO or HPEXPIRETIME".into()));
+        };
         let dump = match link.ask::<Option<Vec<u8>>>(&on_key("DUMP", key)).await {
             Err(Error::Fault(_)) => return Ok(Err("the login may not run DUMP".into())),
             dump => dump?,
@@ -169,8 +194,16 @@ impl Change {
         if dump.as_ref().is_some_and(|dump| dump.len() * 4 / 3 > budget.limits.max_undo_bytes as usize) {
             return Ok(Err("the key is larger than max_undo_bytes".into()));
         }
-        let new = self.operation.new_key.iter().map(|new| Saved::new(new, None, None));
-        Ok(Ok([Saved::new(key, dump, study.key.outline.ttl_ms)].into_iter().chain(new).collect()))
+        match self.operation.name {
+            Name::Del => extras.clear(),
+            Name::HSet | Name::HDel => self.operation.items.iter().for_each(|(name, _)| _ = extras.remove(name)),
+            _ => {}
+        }
+        let before = dump.map(|dump| (&study.key, dump));
+        Ok(Ok(match &self.operation.new_key {
+            Some(new) => vec![Saved::new(key, before, &Extras::new()), Saved::new(new, None, &extras)],
+            None => vec![Saved::new(key, before, &extras)],
+        }))
     }
 }
 
@@ -267,6 +300,7 @@ pub fn describe(
 ) -> String {
     let member = |(name, value): &Pair| match kind {
         Kind::Hash => format!("{}: {}", text_or_hex(name), shown(rules, key, Some(name), value)),
+        Kind::Zset => format!("{} ({})", shown(rules, key, None, name), shown(rules, key, None, value)),
         _ => shown(rules, key, None, name),
     };
     let first = members.iter().flatten().take(SHOWN_MEMBERS).map(member).collect::<Vec<_>>().join(", ");

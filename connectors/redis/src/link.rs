@@ -10,6 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 /// The most that one exchange may bring.
 const MAX_REPLY_BYTES: usize = 32 << 20;
+pub const TOO_MUCH: &str = "its members are too large to fetch: over 32 MiB at once";
 
 pub struct Link {
     connection: MultiplexedConnection,
@@ -95,11 +96,7 @@ impl Link {
         self.meter.take();
         self.connection.send_packed_commands(&pipeline, 0, pipeline.len()).await.map_err(|cause| {
             match self.meter.is_over() {
-                true => Fault::Rejected(format!(
-                    "its members are too large to fetch: over {} MiB at once",
-                    MAX_REPLY_BYTES >> 20
-                ))
-                .into(),
+                true => Fault::Rejected(TOO_MUCH.into()).into(),
                 false => Error::Lost(cause.to_string()),
             }
         })

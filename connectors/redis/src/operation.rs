@@ -18,10 +18,13 @@ words! {
 }
 
 const MAX_ITEMS: usize = 1000;
+/// Some 30,000 years. The server refuses a time that overflows.
+const MAX_TTL_SECONDS: u64 = 1_000_000_000_000;
 pub const OPERATION: Param =
     Param::required("operation", Type::Choice(Name::WORDS), "As the Redis command of that name");
 pub const VALUE: Param =
-    Param::optional("value", Type::Text { max_bytes: 1 << 20 }, "For set, incrby, and lrem, which removes every match");
+    Param::optional("value", Type::Text { max_bytes: 1 << 20 }, "For set, incrby, and lrem, which removes every match")
+        .taking_integers();
 pub const VALUES: Param =
     Param::optional("values", Type::Texts, "Members, fields or ids: for hdel, lpush, rpush, sadd, srem, zrem, xdel");
 pub const FIELDS: Param =
@@ -64,8 +67,13 @@ impl Operation {
 
         let values =
             arguments.json(&VALUES).and_then(Value::as_array).into_iter().flatten().chain(arguments.json(&VALUE));
-        let mut items: Vec<Pair> =
-            values.filter_map(Value::as_str).map(|value| (bytes_of(value), Vec::new())).collect();
+        let item = |value: &str| match name {
+            Name::IncrBy => integer(value.as_bytes()).map(|_| value.into()).ok_or("incrby takes an integer as `value`"),
+            Name::XDel => stream_id(value).map(String::into_bytes).ok_or("xdel takes ids, as in 1700000000000-0"),
+            _ => Ok(bytes_of(value)),
+        };
+        let items = values.filter_map(Value::as_str).map(|value| Ok((item(value)?, Vec::new())));
+        let mut items: Vec<Pair> = items.collect::<Result<_, &str>>().map_err(invalid)?;
         for (field, value) in arguments.json(&FIELDS).and_then(Value::as_object).into_iter().flatten() {
             let text = match value {
                 Value::String(text) if name != Name::ZAdd || text.parse::<f64>().is_ok_and(|score| !score.is_nan()) => {
@@ -73,7 +81,11 @@ impl Operation {
                 }
                 Value::Number(number) if name == Name::ZAdd || !number.is_f64() => number.to_string(),
                 _ if name == Name::ZAdd => return Err(invalid("each score in `fields` must be a number")),
-                _ => return Err(invalid("each value in `fields` must be a string")),
+                _ => {
+                    return Err(invalid(
+                        "each value in `fields` must be a string or an integer; quote a fraction, so that its digits are kept",
+                    ));
+                }
             };
             items.push((bytes_of(field), bytes_of(&text)));
         }
@@ -81,8 +93,8 @@ impl Operation {
             || items.is_empty() && needed.iter().any(|it| [VALUES.name, FIELDS.name].contains(&it.name))
         {
             return Err(Fault::Invalid(format!("{name} takes from 1 to {MAX_ITEMS} members")));
-        } else if name == Name::IncrBy && arguments.text(&VALUE).is_some_and(|text| text.parse::<i64>().is_err()) {
-            return Err(invalid("incrby takes an integer as `value`"));
+        } else if arguments.count(&TTL).is_some_and(|seconds| seconds > MAX_TTL_SECONDS) {
+            return Err(Fault::Invalid(format!("`ttl_seconds` can be at most {MAX_TTL_SECONDS}")));
         }
         let (key, new_key) =
             (bytes_of(arguments.text(&KEY).unwrap_or_default()), arguments.text(&NEW_KEY).map(bytes_of));
@@ -142,12 +154,25 @@ impl Operation {
 
     /// The command that shows how one of its members stands now, however large the key is.
     pub fn look_at(&self, member: &[u8]) -> Option<Cmd> {
-        let name = match self.kind()? {
-            Kind::Hash => "HGET",
-            Kind::Set => "SISMEMBER",
-            Kind::Zset => "ZSCORE",
+        let (name, more): (_, &[&[u8]]) = match self.name {
+            Name::HSet | Name::HDel => ("HGET", &[]),
+            Name::SAdd | Name::SRem => ("SISMEMBER", &[]),
+            Name::ZAdd | Name::ZRem => ("ZSCORE", &[]),
+            Name::LRem => ("LPOS", &[b"COUNT", b"0"]),
+            Name::XDel => ("XRANGE", &[member]),
             _ => return None,
         };
-        Some(on_key(name, &self.key).arg(member).take())
+        Some(on_key(name, &self.key).arg(member).arg(more).take())
     }
+}
+
+/// Only as Redis reads one: no plus sign, and no leading zero.
+pub fn integer(text: &[u8]) -> Option<i64> {
+    str::from_utf8(text).ok()?.parse::<i64>().ok().filter(|number| number.to_string().as_bytes() == text)
+}
+
+/// In full, as XDEL reads it. To XRANGE, a bare time would mean every entry of that millisecond.
+fn stream_id(text: &str) -> Option<String> {
+    let (time, sequence) = text.split_once('-').unwrap_or((text, "0"));
+    Some(format!("{}-{}", time.parse::<u64>().ok()?, sequence.parse::<u64>().ok()?))
 }

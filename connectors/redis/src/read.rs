@@ -1,16 +1,20 @@
 //! Keys, and the members of one key, a page at a time.
 
-use crate::link::{Error, Link, next, on_key};
+use crate::link::{Error, Link, TOO_MUCH, on_key};
+use crate::operation::integer;
 use crate::rules::Rules;
-use crate::snapshot::{Kind, Outline, Pair};
+use crate::snapshot::{Kind, Outline, Pair, record};
 use crate::tools::Redis;
 use crate::topology::{Place, on_link};
 use gaterook_core::{Budget, Concealment, Entry, Excerpt, Fault, Output, Page, sha256, text_or_hex};
 use redis::{Cmd, Value, cmd};
 use serde_json::{Map, json};
+use std::ops::Range;
 
 /// How many members of a list or stream are fetched at once, as each may be large.
 const CHUNK: usize = 64;
+/// What a result takes besides its members, at most.
+const PAGE_OVERHEAD: usize = 1024;
 /// A search that has found little hands back its cursor after looking at about this many.
 const MAX_EXAMINED: usize = 1_000_000;
 
@@ -141,15 +145,28 @@ impl Redis {
         paging: &Paging,
         budget: &Budget,
     ) -> Result<Output, Fault> {
+        match self.get_page(key, field, paging, budget).await {
+            // Members that large fill a page one at a time anyway.
+            Err(Fault::Rejected(why)) if why == TOO_MUCH && paging.limit > 1 && field.is_none() => {
+                self.get_page(key, field, &Paging { limit: 1, cursor: paging.cursor.clone(), ..*paging }, budget).await
+            }
+            answer => answer,
+        }
+    }
+
+    async fn get_page(
+        &self,
+        key: &[u8],
+        field: Option<&[u8]>,
+        paging: &Paging,
+        budget: &Budget,
+    ) -> Result<Output, Fault> {
         Ok(on_link!(self.topology, self.topology.place_of(key, paging.database), |link| {
             let Outline { kind, size, ttl_ms } = Outline::of(link, key).await?;
             let mut page = budget.page("members", Some(paging.limit));
             page.about = Map::from_iter([("type".into(), json!(kind))]);
             match &kind {
                 Kind::None => return Ok(Output::Document(page.about)),
-                _ if field.is_some() && kind != Kind::Hash => {
-                    return Err(Fault::Rejected(format!("`field` is for a hash, and this key's type is {kind}")).into());
-                }
                 _ => page.about.extend([
                     ("size".into(), json!(size)),
                     ("ttl_seconds".into(), json!(ttl_ms.map(|ms| ms.div_ceil(1000)))),
@@ -158,11 +175,8 @@ impl Redis {
             let reader =
                 Reader { key, rules: &self.rules, cursor: paging.cursor.as_deref().filter(|it| !it.is_empty()) };
             match (&kind, field) {
+                (_, Some(field)) => return reader.one(link, page, &kind, field, budget).await,
                 (Kind::String, _) => return reader.string(link, page.about, size, budget).await,
-                (Kind::Hash, Some(field)) => {
-                    let value: Option<Vec<u8>> = link.ask(on_key("HGET", key).arg(field)).await?;
-                    _ = value.map(|value| page.push(value.len(), reader.named(&(field.into(), value))));
-                }
                 (Kind::Hash | Kind::Set, _) => {
                     let has_values = kind == Kind::Hash;
                     let entry = |pair: &Pair| Some(if has_values { reader.named(pair) } else { reader.plain(&pair.0) });
@@ -177,6 +191,11 @@ impl Redis {
             Ok(Output::Page(page))
         }))
     }
+}
+
+/// What to fetch of a value that is shown from `start` on.
+fn window(start: usize, budget: &Budget) -> Range<usize> {
+    start.saturating_sub(Excerpt::MARGIN)..start + budget.limits.max_result_bytes as usize + Excerpt::MARGIN
 }
 
 struct Reader<'a> {
@@ -206,6 +225,52 @@ impl Reader<'_> {
         Entry { concealed, ..json!({name: text_or_hex(value)}).into() }
     }
 
+    /// One member. If no page could hold it, its value comes in parts, as a string's does.
+    async fn one(
+        &self,
+        link: &mut Link,
+        mut page: Page,
+        kind: &Kind,
+        field: &[u8],
+        budget: &Budget,
+    ) -> Result<Output, Error> {
+        let misfit = || {
+            Fault::Rejected(format!(
+                "`field` is a hash's field, an index in a list or zset, or ID/NAME in a stream; this key's type is {kind}"
+            ))
+        };
+        let (name, value): (_, Option<Vec<u8>>) = match kind {
+            Kind::Hash => (Some(field), link.ask(on_key("HGET", self.key).arg(field)).await?),
+            Kind::List | Kind::Zset => {
+                let (index, range) =
+                    (integer(field).ok_or_else(misfit)?, if *kind == Kind::List { "LRANGE" } else { "ZRANGE" });
+                (None, link.ask::<Vec<Vec<u8>>>(on_key(range, self.key).arg(index).arg(index)).await?.pop())
+            }
+            Kind::Stream => {
+                let slash = field.iter().position(|byte| *byte == b'/').ok_or_else(misfit)?;
+                let (id, name) = (&field[..slash], &field[slash + 1..]);
+                let found =
+                    link.ask::<Vec<Value>>(on_key("XRANGE", self.key).arg(id).arg(id).arg("COUNT").arg(1)).await?.pop();
+                let mut pairs = found.map(record).transpose()?.into_iter().flat_map(|(_, pairs)| pairs);
+                (Some(name), pairs.find(|(other, _)| other == name).map(|(_, value)| value))
+            }
+            _ => return Err(misfit().into()),
+        };
+        let Some(value) = value else { return Ok(Output::Page(page)) };
+        let entry = name.map_or_else(|| self.plain(&value), |name| self.named(&(name.into(), value.clone())));
+        let fits = entry.value.to_string().len() + PAGE_OVERHEAD <= budget.limits.max_result_bytes as usize;
+        // A short value stays beside its name, which may say that it is a phone number.
+        if value.len() <= 64 || (fits && self.cursor.is_none()) {
+            _ = page.push(value.len(), entry);
+            return Ok(Output::Page(page));
+        }
+        let (start, length) = (self.offset()?.min(value.len()), value.len());
+        let Range { start: window_start, end } = window(start, budget);
+        let (window, concealment) =
+            (value[window_start..end.min(length)].into(), self.rules.concealment(self.key, name));
+        Ok(Output::Excerpt(Excerpt { about: page.about, window, window_start, start, length, concealment }))
+    }
+
     async fn string(
         &self,
         link: &mut Link,
@@ -214,8 +279,7 @@ impl Reader<'_> {
         budget: &Budget,
     ) -> Result<Output, Error> {
         let start = self.offset()?.min(length);
-        let (window_start, end) =
-            (start.saturating_sub(Excerpt::MARGIN), start + budget.limits.max_result_bytes as usize + Excerpt::MARGIN);
+        let Range { start: window_start, end } = window(start, budget);
         let window: Vec<u8> = link.ask(on_key("GETRANGE", self.key).arg(window_start).arg(end - 1)).await?;
         // It may have been written since its length was read.
         let length = if window_start + window.len() < end { window_start + window.len() } else { length.max(end) };
@@ -269,9 +333,8 @@ impl Reader<'_> {
             let batch: Vec<Value> =
                 link.ask(on_key("XREVRANGE", self.key).arg(&before).arg("-").arg("COUNT").arg(count)).await?;
             let is_last = batch.len() < count;
-            for record in batch {
-                let mut parts = crate::link::parse::<Vec<Value>>(record)?.into_iter();
-                let (id, pairs): (String, Vec<Pair>) = (next(&mut parts)?, next(&mut parts)?);
+            for found in batch {
+                let (id, pairs) = record(found)?;
                 // A list, since a record can have one name twice.
                 let mut entry = Entry { cursor: Some(id.clone()), ..json!({"id": id, "fields": []}).into() };
                 let fields = pairs.iter().map(|pair| self.named(pair)).enumerate().map(|(i, field)| {

@@ -47,7 +47,9 @@ impl Rules {
         };
         match self.mask.iter().find(covers) {
             Some(rule) => Concealment::Field(rule.clone()),
-            None if is_sensitive_name(&key) || field.as_deref().is_some_and(is_sensitive_name) => {
+            None if key.split(':').chain([&*key]).any(is_sensitive_name)
+                || field.as_deref().is_some_and(is_sensitive_name) =>
+            {
                 Concealment::Credential
             }
             None => Concealment::None,

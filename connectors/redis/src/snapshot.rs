@@ -1,9 +1,10 @@
 //! What a key holds, in a form that is equal exactly when the key is.
 
 use crate::link::{Error, Link, next, on_key, parse};
-use gaterook_core::digest;
+use gaterook_core::{Fault, digest};
 use redis::{Cmd, Value};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
 /// A larger key is never fetched whole.
 const MAX_MEMBERS: usize = 10_000;
@@ -60,11 +61,12 @@ impl Kind {
             Self::List | Self::Set => bare(parse(whole)?),
             Self::Hash | Self::Zset => parse(whole)?,
             Self::Stream => {
-                let record = |record| {
-                    let mut parts = parse::<Vec<Value>>(record)?.into_iter();
-                    Ok((next(&mut parts)?, next::<Vec<Vec<u8>>>(&mut parts)?.join(&b' ')))
+                let flat = |found| {
+                    let (id, pairs) = record(found)?;
+                    let parts: Vec<_> = pairs.into_iter().flat_map(<[_; 2]>::from).collect();
+                    Ok((id.into(), parts.join(&b' ')))
                 };
-                parse::<Vec<Value>>(whole)?.into_iter().map(record).collect::<Result<_, Error>>()?
+                parse::<Vec<Value>>(whole)?.into_iter().map(flat).collect::<Result<_, Error>>()?
             }
             Self::None | Self::Other(_) => Vec::new(),
         };
@@ -75,6 +77,13 @@ impl Kind {
     }
 }
 
+/// A stream's entry: its id, and its fields.
+pub fn record(reply: Value) -> Result<(String, Vec<Pair>), Error> {
+    let mut parts = parse::<Vec<Value>>(reply)?.into_iter();
+    Ok((next(&mut parts)?, next(&mut parts)?))
+}
+
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Outline {
     pub kind: Kind,
     /// A string's bytes, or the number of members.
@@ -99,6 +108,7 @@ impl Outline {
     }
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Snapshot {
     pub outline: Outline,
     /// None if it is too large.
@@ -129,6 +139,28 @@ impl Snapshot {
         Ok(Self { outline, members })
     }
 
+    /// Enough to describe it by. A member is kept whole or not at all, as a cut could hide a secret from masking.
+    pub fn glimpse(&self, most: usize) -> Self {
+        let first = self.members.as_ref().map(|members| &members[..most.min(members.len())]);
+        let is_short =
+            |first: &&[Pair]| first.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>() <= 8192;
+        Self { outline: self.outline.clone(), members: first.filter(is_short).map(Vec::from) }
+    }
+
+    /// What a restore overwrites besides the members: when each of a hash's fields expires, or where each of a stream's
+    /// groups stands. None if the login may not ask.
+    pub async fn extras(&self, link: &mut Link, key: &[u8]) -> Result<Option<Extras>, Error> {
+        let found = match self.outline.kind {
+            Kind::Hash => {
+                let expiries = field_expiries(link, key, self.members.as_deref().unwrap_or_default()).await;
+                expiries.map(|all| all.into_iter().map(|(name, at)| (name, at.to_string())).collect())
+            }
+            Kind::Stream => groups(link, key).await,
+            _ => Ok(Extras::new()),
+        };
+        if matches!(found, Err(Error::Fault(_))) { Ok(None) } else { found.map(Some) }
+    }
+
     /// The time to live counts only as being there or not, since it runs down.
     pub fn digest(&self) -> String {
         let Outline { kind, size, ttl_ms } = &self.outline;
@@ -139,9 +171,31 @@ impl Snapshot {
     }
 }
 
-/// A key with no members is no key, but for a stream, which counts as none here.
+pub type Extras = BTreeMap<Vec<u8>, String>;
+
+/// For each of these fields that expires, the time in milliseconds.
+pub async fn field_expiries(link: &mut Link, key: &[u8], fields: &[Pair]) -> Result<BTreeMap<Vec<u8>, i64>, Error> {
+    let names: Vec<_> = fields.iter().map(|(name, _)| name.clone()).collect();
+    let times: Vec<i64> = match link.ask(on_key("HPEXPIRETIME", key).arg("FIELDS").arg(names.len()).arg(&names)).await {
+        // Before Redis 7.4 and Valkey 9, no field expires.
+        Err(Error::Fault(Fault::Rejected(why))) if why.contains("unknown command") => Vec::new(),
+        times => times?,
+    };
+    Ok(names.into_iter().zip(times).filter(|(_, at)| *at >= 0).collect())
+}
+
+async fn groups(link: &mut Link, key: &[u8]) -> Result<Extras, Error> {
+    let group = |mut facts: BTreeMap<String, Value>| {
+        let mut fact = |name: &str| facts.remove(name).unwrap_or_default();
+        let standing = ["consumers", "pending", "last-delivered-id"].map(|name| parse::<String>(fact(name)));
+        Ok((parse(fact("name"))?, standing.into_iter().collect::<Result<Vec<_>, _>>()?.join(" ")))
+    };
+    link.ask::<Vec<_>>(&on_key("XINFO GROUPS", key)).await?.into_iter().map(group).collect()
+}
+
+/// Of a key that exists, though it may be an empty stream, or with `Kind::None` of one that does not.
 pub fn digest_of(kind: &Kind, members: &[Pair], expires: bool) -> String {
-    let heading = if members.is_empty() { String::new() } else { format!("{kind} {expires}") };
+    let heading = if *kind == Kind::None { String::new() } else { format!("{kind} {expires}") };
     let members = members.iter().flat_map(|(name, value)| [name.as_slice(), value]);
     digest(&Vec::from_iter([heading.as_bytes()].into_iter().chain(members)))
 }

@@ -27,8 +27,18 @@ const TYPE: Param = Param::optional(
     Kind::Choice(&["string", "hash", "list", "set", "zset", "stream"]),
     "Only keys of this type",
 );
-const FIELD: Param = Param::optional("field", NAME, "Only this field of a hash").taking_tags();
-const CURSOR: Param = Param::optional("cursor", Kind::Text { max_bytes: 80 }, "From the last result, to go on");
+const FIELD: Param = Param::optional(
+    "field",
+    NAME,
+    "One member, in parts if it is long: a hash's field, an index in a list or zset, or ID/NAME in a stream",
+)
+.taking_tags()
+.taking_integers();
+const CURSOR: Param = Param::optional(
+    "cursor",
+    Kind::Text { max_bytes: 80 },
+    "From the last result, to go on. In a list or zset it is an index, so it shifts if the key changes",
+);
 const LIMIT: Param =
     Param::optional("limit", Kind::Count { least: 1 }, "Most to return: 100 by default, up to max_rows");
 const SECTION: Param = Param::optional("section", Kind::Choice(Section::WORDS), "A section of INFO, or the slow log");
