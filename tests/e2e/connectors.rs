@@ -115,7 +115,7 @@ fn a_change_whose_answer_is_lost_is_unknown_and_is_not_sent_again() {
     let (mongo, redis) = (need!(Mongo::new(false)).with("a", json!([{"_id": 1, "n": 0}])), need!(Redis::alone()));
     let increase = json!({"collection": "a", "operation": "update_one", "filter": {}, "update": {"$inc": {"n": 1}}});
     for (url, port, last_word, tool, change) in [
-        (mongo.url() + "&directConnection=true", mongo.port, "updates", "mongo_write", increase),
+        (mongo.url() + "&directConnection=true", mongo.port, "findAndModify", "mongo_write", increase),
         (
             redis.url(),
             redis.servers[0].port,

@@ -29,6 +29,8 @@ mod limits;
 mod main_job;
 mod masking;
 mod mongo;
+mod mongo_changes;
+mod mongo_reads;
 mod network;
 mod notify;
 mod openapi;

@@ -4,19 +4,19 @@ use crate::harness::server::{MONGOD, certificates};
 use crate::harness::*;
 use serde_json::{Value, json};
 
-fn serving(mongo: &Mongo, policy: &str, rules: &str) -> Rook {
+pub fn serving(mongo: &Mongo, policy: &str, rules: &str) -> Rook {
     Rook::serving_url(&mongo.url(), "dev", policy, rules)
 }
 
-fn find(agent: &mut Agent, collection: &str, filter: Value) -> Value {
+pub fn find(agent: &mut Agent, collection: &str, filter: Value) -> Value {
     agent.call("mongo_find", json!({"collection": collection, "filter": filter}))
 }
 
-fn aggregate(agent: &mut Agent, collection: &str, pipeline: Value) -> Value {
+pub fn aggregate(agent: &mut Agent, collection: &str, pipeline: Value) -> Value {
     agent.call("mongo_aggregate", json!({"collection": collection, "pipeline": pipeline}))
 }
 
-fn write(agent: &mut Agent, operation: &str, mut arguments: Value) -> String {
+pub fn write(agent: &mut Agent, operation: &str, mut arguments: Value) -> String {
     (arguments["collection"], arguments["operation"]) = ("things".into(), operation.into());
     agent.propose_with("mongo_write", arguments)
 }

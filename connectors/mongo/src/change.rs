@@ -1,8 +1,9 @@
 //! A change: the documents that it matches are read, held against the review, and written by `_id`.
 
+use crate::guard::Shape;
 use crate::json::from_bson;
 use crate::undo::Image;
-use crate::writer::{State, Target, Writer, id_of};
+use crate::writer::{State, Statement, Target, Writer, id_of};
 use async_trait::async_trait;
 use bson::oid::ObjectId;
 use bson::{Bson, Document, RawDocument, doc};
@@ -100,29 +101,31 @@ impl Change {
     }
 
     async fn write(&self, writer: &mut Writer<'_>, matched: &Matched) -> Result<(), Fault> {
-        if let Edit::Insert(documents) = &self.edit {
-            let with_id = |(id, document): (&Bson, &Document)| {
-                Ok([("_id".into(), id.clone())].into_iter().chain(document.clone()).collect())
-            };
-            return writer.send(Verb::Insert, matched.ids.iter().zip(documents).map(with_id)).await;
+        if self.verb() == Verb::Update {
+            writer.check_sizes(&matched.documents)?;
         }
-        let action = match &self.edit {
-            Edit::Update { operators, array_filters: Some(filters) } => doc! {"u": operators, "arrayFilters": filters},
-            Edit::Update { operators: document, .. } | Edit::Replace(document) => doc! {"u": document},
-            Edit::Compute(pipeline) => doc! {"u": pipeline},
-            Edit::Delete | Edit::Insert(_) => doc! {"limit": 1},
-        };
-        // The filter is needed again only to say which item `$` means, or where nothing else would hold it.
         let is_positional =
             matches!(&self.edit, Edit::Update { operators, .. } if operators.to_string().contains(".$"));
-        let filter = Some(&self.filter).filter(|_| is_positional || !writer.is_in_transaction);
         for (batch, ids) in matched.ids.chunks(100).enumerate() {
-            let statement = |(i, id): (usize, &Bson)| {
-                let read = matched.documents.get(batch * 100 + i).and_then(Option::as_ref);
-                Ok(doc! {"q": writer.pin(id, read, filter)?}.into_iter().chain(action.clone()).collect())
+            let statement = |(i, id)| {
+                let (before, verb) = (matched.documents.get(i), self.verb());
+                // The filter is needed again only to say which item `$` means, or where nothing else would hold it.
+                let filter =
+                    Some(&self.filter).filter(|_| is_positional || !writer.is_in_transaction && before.is_none());
+                let pin = || writer.pin(id, before.and_then(Option::as_ref), filter);
+                let body = match &self.edit {
+                    Edit::Insert(documents) => with_id(id, &documents[i]),
+                    Edit::Update { operators, array_filters: Some(filters) } => {
+                        doc! {"q": pin()?, "u": operators, "arrayFilters": filters}
+                    }
+                    Edit::Update { operators: new, .. } | Edit::Replace(new) => doc! {"q": pin()?, "u": new},
+                    Edit::Compute(pipeline) => doc! {"q": pin()?, "u": pipeline},
+                    Edit::Delete => doc! {"q": pin()?, "limit": 1},
+                };
+                Ok(Statement { id, before, verb, body })
             };
-            let statements: Vec<_> = ids.iter().enumerate().map(statement).collect();
-            writer.send(self.verb(), statements.into_iter()).await?;
+            let statements = (batch * 100..).zip(ids).map(statement).collect::<Result<_, Fault>>()?;
+            writer.send(statements).await?;
         }
         Ok(())
     }
@@ -137,13 +140,19 @@ impl Change {
         if permit.terms.capture == Capture::No || matched.ids.is_empty() || !matched.is_whole() {
             return Ok(None);
         }
-        let after = if matches!(self.edit, Edit::Delete) {
-            vec![None; matched.ids.len()]
-        } else {
-            writer.states(&matched.ids).await?
+        let after = match self.edit {
+            Edit::Delete => vec![None; matched.ids.len()],
+            _ if writer.is_in_transaction => writer.states(&matched.ids).await?,
+            // Read now, they could hold someone else's writes, which an undo would erase.
+            _ => writer.written.iter().map(|written| written.after.clone()).collect(),
         };
         Image::write(&self.target, &matched.ids, &matched.documents, &after).map(Some)
     }
+}
+
+/// With its `_id` first, as the server stores it.
+pub fn with_id(id: &Bson, document: &Document) -> Document {
+    doc! {"_id": id}.into_iter().chain(document.clone()).collect()
 }
 
 fn digest_of(document: &RawDocument, only: Option<&[&str]>) -> String {
@@ -171,7 +180,9 @@ impl Action for Change {
                     .map(|it| it.get("_id").cloned().unwrap_or_else(|| ObjectId::new().into()))
                     .collect();
                 tally.admit(&self.target.impact(Verb::Insert, ids.len()))?;
-                Matched { documents: vec![None; ids.len()], ids, ..Matched::default() }
+                // A time series has no unique `_id` to find them by again.
+                let known = if *self.target.shape == Shape::TimeSeries { 0 } else { ids.len() };
+                Matched { documents: vec![None; known], ids, ..Matched::default() }
             }
             _ => {
                 let matched = self.matched(&mut writer, Some(&mut tally)).await?;
@@ -188,7 +199,7 @@ impl Action for Change {
             writer.commit().await
         };
         if let Err(fault) = written.await {
-            return Err(writer.take_back(fault, &matched.ids, matched.is_whole().then_some(&matched.documents)).await);
+            return Err(writer.take_back(fault).await);
         }
         let ids = matched.ids.iter().map(|id| from_bson(id.clone()).to_string());
         let returned = (self.verb() == Verb::Insert).then(|| permit.column("_id", ids));

@@ -1,8 +1,9 @@
 //! What there is, and what the login may do. Nothing here shows a document's values.
 
-use crate::guard::{Catalogue, Marks, Rules, Special, Walk};
+use crate::guard::{Marks, Rules, Walk};
 use crate::json::from_bson;
 use crate::read::parse;
+use crate::refusal::Secrecy;
 use crate::server::stamped;
 use crate::tools::Mongo;
 use async_trait::async_trait;
@@ -15,6 +16,8 @@ use std::sync::Arc;
 
 const SAMPLED: i32 = 100;
 const MAX_FIELDS: usize = 500;
+/// An inner document with more is taken for a map.
+const MAX_MEMBERS: usize = 100;
 
 pub struct Describe {
     pub mongo: Arc<Mongo>,
@@ -26,30 +29,6 @@ pub struct Describe {
 type Fields = BTreeMap<String, (BTreeSet<String>, u32)>;
 
 impl Mongo {
-    pub async fn catalogue(&self, database: &str, freshness: Freshness) -> Result<Arc<Catalogue>, Fault> {
-        let ask = async |_| {
-            let special = doc! {"$or": [{"type": {"$ne": "collection"}}, {"options.capped": true}]};
-            let listed = match self.all(database, doc! {"listCollections": 1, "filter": special}).await {
-                // With no rules, there is nothing that a view could get round.
-                Err(Fault::Rejected(_)) if !self.rules.are_any() => Vec::new(),
-                Err(Fault::Rejected(why)) => {
-                    return Err(Fault::Rejected(format!("its views must be known for the rules to hold: {why}")));
-                }
-                listed => listed?,
-            };
-            let entry = |listed: Document| {
-                let mut listed = from_bson(listed.into());
-                let special = match (listed["type"] == "view", listed["options"]["viewOn"].take()) {
-                    (true, Value::String(on)) => Special::View { on, pipeline: listed["options"]["pipeline"].take() },
-                    _ => Special::Untransacted,
-                };
-                (listed["name"].as_str().unwrap_or_default().to_owned(), special)
-            };
-            Ok(vec![Arc::new(listed.into_iter().map(entry).collect())])
-        };
-        Ok(self.catalogues.recall([database.to_owned()].into_iter(), freshness, ask).await?.pop().unwrap_or_default().1)
-    }
-
     /// Each name with its type.
     pub async fn collections(&self, database: &str) -> Result<BTreeMap<String, String>, Fault> {
         let listed =
@@ -112,9 +91,9 @@ impl Describe {
         let Some(database) = &self.database else {
             return Ok(Map::from_iter([("databases".into(), json!(mongo.databases().await?))]));
         };
-        let catalogue = mongo.catalogue(database, Freshness::Recent).await?;
         let mut all = mongo.collections(database).await?;
         let Some((name, marks)) = &self.collection else {
+            let catalogue = mongo.catalogue(database, all.keys().cloned().collect(), Freshness::Recent).await?;
             all.retain(|name, _| Walk::new(&mongo.rules, database, &catalogue, &[]).collection(name).is_ok());
             let listed =
                 all.iter().map(|(name, kind)| if kind == "collection" { json!(name) } else { json!([name, kind]) });
@@ -139,7 +118,9 @@ impl Describe {
             sampled += 1;
             parse(document).map(|document| note(&mut fields, marks, "", &document)).map(|()| true)
         };
-        mongo.each(database, sample, (true, !marks.is_empty()), take).await?;
+        mongo
+            .each(database, sample, if marks.is_empty() { Secrecy::Nothing } else { Secrecy::Everything }, take)
+            .await?;
         if kind == "collection" {
             let count = mongo.server.ask(database, doc! {"count": name}).await?.remove("n").unwrap_or_default();
             about.insert("estimated_documents".into(), count.into_relaxed_extjson());
@@ -171,12 +152,23 @@ fn index(index: Document) -> Value {
     shown
 }
 
+/// As the keys of a map do: ids, dates, addresses and the like.
+fn looks_like_data(name: &str) -> bool {
+    let digits = name.bytes().filter(u8::is_ascii_digit).count();
+    name.len() > 40
+        || name.starts_with(|first: char| first.is_ascii_digit())
+        || name.contains(['@', '.', ':', '/', '+', '='])
+        || (digits >= 3 && name.len() > "sha256".len())
+}
+
 fn note(fields: &mut Fields, marks: &Marks, within: &str, document: &Document) {
     let type_of = |value: &Bson| format!("{:?}", value.element_type()).replace("EmbeddedDocument", "Object");
     // The names inside a masked field may be data too.
     for (name, value) in document.iter().filter(|_| marks.own() == Concealment::None) {
+        let shown =
+            if !within.is_empty() && (document.len() > MAX_MEMBERS || looks_like_data(name)) { "*" } else { name };
         let (path, items) =
-            (format!("{within}{name}"), value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
+            (format!("{within}{shown}"), value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
         if fields.len() >= MAX_FIELDS && !fields.contains_key(&path) {
             continue;
         }

@@ -9,7 +9,8 @@ const MAX_DEPTH: usize = 100;
 
 pub fn to_bson(name: &str, value: &Value) -> Result<Bson, Fault> {
     let mut value = value.clone();
-    let read = mend(&mut value, MAX_DEPTH).and_then(|()| Bson::try_from(value).map_err(|cause| cause.to_string()));
+    let read = mend(&mut value, MAX_DEPTH)
+        .and_then(|()| Bson::try_from(value).map_err(|cause| cause.message.unwrap_or_else(|| cause.kind.to_string())));
     read.map_err(|why| Fault::Invalid(format!("`{name}` is not valid Extended JSON: {why}")))
 }
 
@@ -28,17 +29,20 @@ fn mend(value: &mut Value, depth: usize) -> Result<(), String> {
             Err("an integer is too large for Int64; write it as {\"$numberDecimal\": \"…\"}".into())
         }
         // Left as text, it would silently match nothing.
-        Value::String(text)
-            if ["ObjectId(", "ISODate(", "new Date("].iter().any(|call| text.starts_with(call))
-                && text.ends_with(')') =>
-        {
-            Err("the shell's ObjectId() and ISODate() are written {\"$oid\": \"…\"} and {\"$date\": \"…\"}".into())
-        }
+        Value::String(text) if is_shell_call(text) => Err(
+            "the shell's ObjectId() and ISODate() are written {\"$oid\": \"…\"} and {\"$date\": \"…\"}; to match that very text, use $eq".into(),
+        ),
         Value::Array(items) => items.iter_mut().try_for_each(|item| mend(item, depth)),
         Value::Object(members) => members.iter_mut().try_for_each(|(key, member)| {
             match (key.as_str(), &*member) {
                 ("$date", Value::Number(millis)) => *member = json!({"$numberLong": millis.to_string()}),
-                ("$date", Value::String(day)) if day.len() == 10 => *member = json!(format!("{day}T00:00:00Z")),
+                ("$date", Value::String(day)) if is_time(&format!("{day}T00:00:00Z")) => {
+                    *member = json!(format!("{day}T00:00:00Z"))
+                }
+                ("$date", Value::String(time)) if !is_time(time) => {
+                    return Err("a $date is a day, or a time with its zone, as in 2027-01-31T09:30:00Z".into());
+                }
+                ("$eq" | "$ne" | "$literal", Value::String(_)) => return Ok(()),
                 ("$numberLong", Value::Number(number)) => *member = json!(number.to_string()),
                 _ if key.contains('\0') => return Err("a key holds a NUL".into()),
                 _ => {}
@@ -46,6 +50,20 @@ fn mend(value: &mut Value, depth: usize) -> Result<(), String> {
             mend(member, depth)
         }),
         _ => Ok(()),
+    }
+}
+
+fn is_time(text: &str) -> bool {
+    bson::DateTime::parse_rfc3339_str(text).is_ok()
+}
+
+/// One that the shell would accept.
+fn is_shell_call(text: &str) -> bool {
+    let Some((name, argument)) = text.strip_suffix(')').and_then(|call| call.split_once('(')) else { return false };
+    let argument = argument.trim_matches(['"', '\'', ' ']);
+    match name {
+        "ObjectId" => argument.is_empty() || bson::oid::ObjectId::parse_str(argument).is_ok(),
+        name => ["ISODate", "new Date"].contains(&name),
     }
 }
 

@@ -1,7 +1,7 @@
 //! What a change would do, worked out by reading.
 
-use crate::change::{Change, Edit};
-use crate::guard::Marks;
+use crate::change::{Change, Edit, with_id};
+use crate::guard::{Marks, Shape};
 use crate::json::from_bson;
 use crate::read::parse;
 use crate::writer::Writer;
@@ -22,13 +22,21 @@ impl Change {
         if let Edit::Insert(documents) = &self.edit {
             impact.count = Count::Exact(documents.len() as u64);
             impact.samples = documents.iter().take(SAMPLES).map(|new| difference(marks, None, Some(new))).collect();
+            preview.no_undo =
+                (*target.shape == Shape::TimeSeries).then(|| "a time series has no unique _id to delete by".into());
         } else {
             let matched = self.matched(&mut writer, None).await?;
             impact = self.impact(&matched);
             for (id, old) in matched.ids.iter().zip(matched.documents.iter().flatten()).take(SAMPLES) {
                 impact.samples.push(self.sample(&mut writer, id, &parse(old)?).await?);
             }
-            preview.no_undo = (!matched.is_whole()).then(|| "its documents are more than max_undo_bytes".into());
+            preview.no_undo = if !matched.is_whole() {
+                Some("its documents are more than max_undo_bytes".into())
+            } else if self.has_invalid(&mut writer, &matched.ids).await? && !writer.may_skip_validator().await? {
+                Some("a document does not meet the validator, and the login lacks bypassDocumentValidation".into())
+            } else {
+                None
+            };
         }
         let total = target.mongo.server.ask(&target.database, doc! {"count": &target.collection}).await.ok();
         impact.out_of = total
@@ -48,19 +56,38 @@ impl Change {
         Ok(preview)
     }
 
+    async fn has_invalid(&self, writer: &mut Writer<'_>, ids: &[Bson]) -> Result<bool, Fault> {
+        let Some(validator) = self.target.shape.validator() else { return Ok(false) };
+        let mut is_found = false;
+        for ids in ids.chunks(1000) {
+            let filter = doc! {"_id": {"$in": ids}, "$nor": [validator]};
+            let take = |_: &_| {
+                is_found = true;
+                Ok(())
+            };
+            writer.each(doc! {"find": &self.target.collection, "filter": filter, "limit": 1}, take).await?;
+        }
+        Ok(is_found)
+    }
+
     async fn sample(&self, writer: &mut Writer<'_>, id: &Bson, old: &Document) -> Result<Sample, Fault> {
         let marks = &self.target.marks;
+        let replaced = |new: &Document| {
+            let text = |id: &Bson| id.clone().into_relaxed_extjson().to_string();
+            match new.get("_id").is_none_or(|new| text(new) == text(id)) {
+                true => Ok(difference(marks, Some(old), Some(&with_id(id, new)))),
+                false => Err(Fault::Rejected("it would change a document's _id, which the server refuses".into())),
+            }
+        };
         Ok(match &self.edit {
             Edit::Insert(_) | Edit::Delete => difference(marks, Some(old), None),
-            Edit::Replace(new) => {
-                difference(marks, Some(old), Some(&doc! {"_id": id}.into_iter().chain(new.clone()).collect()))
-            }
+            Edit::Replace(new) => replaced(new)?,
             Edit::Compute(stages) => {
                 let (pipeline, mut new) =
                     ([&[doc! {"$match": {"_id": {"$eq": id}}}.into()], stages.as_slice()].concat(), Document::new());
                 let command = doc! {"aggregate": &self.target.collection, "pipeline": pipeline, "cursor": {}};
                 writer.each(command, |found| parse(found).map(|found| new = found)).await?;
-                difference(marks, Some(old), Some(&new))
+                replaced(&new)?
             }
             Edit::Update { operators, .. } => {
                 let edits = operators.iter().flat_map(|(operator, fields)| {
@@ -79,9 +106,20 @@ impl Change {
                         }
                         _ => format!("{operator} {}", text(operand)),
                     };
-                    Field { name: path.clone(), before: Some(shown(marks, fixed, before)), after: Some(after) }
+                    let field = |name: &str, at: &str, after| Field {
+                        name: name.into(),
+                        before: Some(shown(marks, at, lookup(old, at))),
+                        after: Some(after),
+                    };
+                    match (operator.as_str(), before, operand.as_str()) {
+                        ("$rename", None, _) => vec![field(path, path, ABSENT.into())],
+                        ("$rename", moved, Some(to)) => {
+                            vec![field(path, path, ABSENT.into()), field(to, to, shown(marks, to, moved))]
+                        }
+                        _ => vec![field(path, fixed, after)],
+                    }
                 };
-                Sample { key: key(marks, old), fields: edits.map(field).collect() }
+                Sample { key: key(marks, old), fields: edits.flat_map(field).collect() }
             }
         })
     }
@@ -101,7 +139,7 @@ pub fn difference(marks: &Marks, old: Option<&Document>, new: Option<&Document>)
     Sample { key: old.or(new).and_then(|document| key(marks, document)), fields }
 }
 
-fn key(marks: &Marks, document: &Document) -> Option<String> {
+pub fn key(marks: &Marks, document: &Document) -> Option<String> {
     document.get("_id").map(|id| format!("_id = {}", shown(marks, "_id", Some(id))))
 }
 

@@ -1,5 +1,6 @@
 //! The driver's client, made at the first call and again after a refused login.
 
+use crate::refusal::rejected;
 use bson::{Document, doc};
 use gaterook_config::{Invalid, Product};
 use gaterook_core::{Budget, Fault};
@@ -146,7 +147,7 @@ impl Server {
         const OUT_OF_TIME: i32 = 50;
         match &*error.kind {
             ErrorKind::Command(refusal) if refusal.code == OUT_OF_TIME => Fault::Deadline,
-            ErrorKind::Command(refusal) => rejected(refusal.code, &refusal.message, is_discreet),
+            ErrorKind::Command(refusal) => rejected(refusal.code, &refusal.code_name, &refusal.message, is_discreet),
             ErrorKind::InvalidArgument { .. } | ErrorKind::Bson(_) | ErrorKind::BsonSerialization(_) => {
                 Fault::Invalid(words(error))
             }
@@ -162,17 +163,6 @@ impl Server {
     pub async fn ask(&self, database: &str, command: Document) -> Result<Document, Fault> {
         self.database(database).await?.run_command(command).await.map_err(|error| self.fault(&error, false))
     }
-}
-
-pub fn rejected(code: i32, message: &str, is_discreet: bool) -> Fault {
-    const DUPLICATE: i32 = 11000;
-    Fault::Rejected(match code {
-        DUPLICATE if is_discreet => "a unique index already has that value (error 11000)".into(),
-        _ if is_discreet => {
-            format!("the server answered with error {code}; its words are withheld, as they may quote a masked field")
-        }
-        _ => format!("{message} (error {code})"),
-    })
 }
 
 /// Marks a command as this call's, and gives the server the deadline too.

@@ -1,10 +1,12 @@
 //! The four tools, and the class of each call.
 
+use crate::catalogue::named_in;
 use crate::change::{Change, Edit};
 use crate::describe::Describe;
-use crate::guard::{Catalogue, Forbidden, Marks, Rules, Special, Walk, refuse_code};
+use crate::guard::{Catalogue, Forbidden, Marks, Rules, Shape, Walk, refuse_code};
 use crate::json::{is_scalar, to_bson, to_document};
-use crate::read::{Answer, Read};
+use crate::read::{Answer, Read, int64};
+use crate::refusal::Secrecy;
 use crate::server::Server;
 use crate::undo::{Image, Undo};
 use crate::writer::Target;
@@ -74,7 +76,8 @@ const WRITE: Tool = Tool {
 pub struct Mongo {
     pub server: Server,
     pub rules: Rules,
-    pub catalogues: Recent<String, Arc<Catalogue>>,
+    /// By database and collection.
+    pub catalogues: Recent<(String, String), Arc<Shape>>,
 }
 
 struct Tools(Arc<Mongo>);
@@ -114,7 +117,6 @@ struct Planner<'a> {
     arguments: &'a Arguments,
     walk: Walk<'a>,
     target: Target,
-    is_view: bool,
 }
 
 impl Planner<'_> {
@@ -128,19 +130,22 @@ impl Planner<'_> {
         self.walk.filter(&stored, &mut filter)?;
         self.walk.sort(&stored, &sort);
         let marks = self.walk.project(&stored, stored.clone(), "", &mut projection, true)?;
-        let (collection, filter) =
-            (&self.target.collection, to_document(FILTER.name, without_tags(&filter, self.arguments)?)?);
+        let (collection, filter) = (&self.target.collection, to_document(FILTER.name, &self.query(filter)?)?);
+        let skip = int64(self.arguments.count(&SKIP).unwrap_or(0));
         let (command, answer) = match (self.arguments.flag(&COUNT), self.arguments.flag(&EXPLAIN)) {
             (_, true) if !self.arguments.tags().is_empty() => {
                 return invalid("a plan would show a tag's value; explain it with any other");
             }
             (true, true) => return invalid("pass `count` or `explain`, and not both"),
             (true, _) => {
-                (doc! {"aggregate": collection, "pipeline": [{"$match": filter}, {"$count": "count"}]}, Answer::Count)
+                let limit = self.arguments.count(&LIMIT).map(|limit| doc! {"$limit": int64(limit)});
+                let stages = [doc! {"$match": filter}, doc! {"$skip": skip}].into_iter().chain(limit);
+                let pipeline: Vec<_> = stages.chain([doc! {"$count": "count"}]).collect();
+                (doc! {"aggregate": collection, "pipeline": pipeline}, Answer::Count)
             }
             (_, explains) => {
-                let (projection, sort) = (to_document(PROJECTION.name, &projection)?, to_document(SORT.name, &sort)?);
-                let skip = self.arguments.count(&SKIP).unwrap_or(0).min(i64::MAX as u64) as i64;
+                let projection = to_document(PROJECTION.name, &self.query(projection)?)?;
+                let sort = to_document(SORT.name, &sort)?;
                 let command =
                     doc! {"find": collection, "filter": filter, "projection": projection, "sort": sort, "skip": skip};
                 (command, if explains { Answer::Plan } else { Answer::Documents })
@@ -152,27 +157,33 @@ impl Planner<'_> {
     fn aggregate(mut self) -> Result<Plan, Stop> {
         let mut pipeline = self.given(&PIPELINE);
         let marks = self.walk.pipeline(self.target.marks.clone(), &mut pipeline)?;
-        let command = doc! {"aggregate": &self.target.collection, "pipeline": to_bson(PIPELINE.name, without_tags(&pipeline, self.arguments)?)?};
+        let command =
+            doc! {"aggregate": &self.target.collection, "pipeline": to_bson(PIPELINE.name, &self.query(pipeline)?)?};
         Ok(self.read(command, Answer::Documents, marks))
     }
 
+    /// What is sent, once it has been walked. Tags that stood where they can be bound are gone by now.
+    fn query(&self, mut query: Value) -> Result<Value, Stop> {
+        if !self.arguments.tags().is_empty() && markers(&query.to_string()).next().is_some() {
+            return invalid("a tag can stand only in a filter, as a field's value or with $eq, $ne, $in or $nin");
+        }
+        self.walk.veil(&mut query);
+        Ok(query)
+    }
+
     fn read(self, command: bson::Document, answer: Answer, marks: Marks) -> Plan {
-        let (Target { mongo, database, .. }, Walk { probe, is_near_masks, .. }) = (self.target, self.walk);
-        // An error can quote the value of a tag too.
-        let is_discreet = is_near_masks || !self.arguments.tags().is_empty();
-        let read = Read {
-            mongo,
-            database,
-            command,
-            answer,
-            limit: self.arguments.count(&LIMIT).unwrap_or(100),
-            marks,
-            is_discreet,
+        let (Target { mongo, database, shape, .. }, Walk { probe, is_near_masks, .. }) = (self.target, self.walk);
+        let secrecy = match is_near_masks {
+            _ if probe.is_some() || !self.arguments.tags().is_empty() => Secrecy::Everything,
+            true => Secrecy::Documents,
+            false => Secrecy::Nothing,
         };
+        let read =
+            Read { mongo, database, command, answer, limit: self.arguments.count(&LIMIT), marks, secrecy, shape };
         match probe {
             Some(why) => Plan {
                 probes_masked: true,
-                on_record: shapes(self.arguments, &[FILTER, PIPELINE]),
+                on_record: shapes(self.arguments, &[FILTER, PROJECTION, PIPELINE]),
                 ..Plan::new(Class::Unverified, why, read)
             },
             None => Plan::new(Class::Read, "it only reads", read),
@@ -194,8 +205,12 @@ impl Planner<'_> {
         };
         let all = [FILTER, UPDATE, STAGES, ARRAY_FILTERS, DOCUMENTS];
         arguments.expect(operation.as_str(), &all, needed, optional)?;
-        if self.is_view {
-            return invalid("a view cannot be written; change the collection behind it");
+        match *self.target.shape {
+            Shape::View { .. } => return invalid("a view cannot be written; change the collection behind it"),
+            Shape::TimeSeries if operation != Operation::Insert => {
+                return invalid("a time series takes only insert, as it has no unique _id to hold a change to");
+            }
+            _ => {}
         }
         let mut filter = self.given(&FILTER);
         self.walk.filter(&marks, &mut filter)?;
@@ -215,6 +230,9 @@ impl Planner<'_> {
             _ if arguments.json(&STAGES).is_some() => self.computation(&mut is_near_masks)?,
             _ => self.update(&mut is_near_masks)?,
         };
+        if is_near_masks {
+            self.target.secrecy = Secrecy::Everything;
+        }
         let is_for_one = !matches!(operation, Operation::UpdateMany | Operation::DeleteMany);
         let change = Change { filter: to_document(FILTER.name, &filter)?, target: self.target, is_for_one, edit };
         let (reason, on_record) = (
@@ -235,12 +253,15 @@ impl Planner<'_> {
             return invalid(&format!("each key of `update` must be one of {OPERATORS}, with an object of fields"));
         }
         for (operator, fields) in &operators {
-            let is_masked =
-                fields.as_document().into_iter().flatten().any(|(path, _)| !self.target.marks.at(path).is_empty());
+            let paths = || fields.as_document().into_iter().flat_map(bson::Document::keys);
+            let is_marked = |path: &str| !self.target.marks.at(path).is_empty();
+            let is_masked = paths().any(|path| is_marked(path));
             if is_masked && operator == "$rename" {
                 return Err(Stop::Forbidden(UNMASKS.into()));
             }
-            *is_near_masks |= is_masked;
+            // `array_filters` can name any field of the list's items.
+            let mut lists = paths().filter_map(|path| Some(path.split_once(".$[")?.0));
+            *is_near_masks |= is_masked || lists.any(is_marked);
         }
         let array_filters =
             self.arguments.json(&ARRAY_FILTERS).map(|it| to_bson(ARRAY_FILTERS.name, it)).transpose()?;
@@ -249,6 +270,7 @@ impl Planner<'_> {
 
     fn computation(&mut self, is_near_masks: &mut bool) -> Result<Edit, Stop> {
         let (stages, marks) = (self.given(&STAGES), &self.target.marks);
+        self.walk.is_veiled = false;
         for (name, body) in stages.as_array().into_iter().flatten().filter_map(Value::as_object).flatten() {
             if !["$set", "$addFields", "$unset", "$project", "$replaceRoot", "$replaceWith"].contains(&name.as_str()) {
                 return invalid("an update's stages are $set, $unset, $project and $replaceWith");
@@ -262,14 +284,6 @@ impl Planner<'_> {
 }
 
 const UNMASKS: &str = "it could copy a masked field to where no rule hides it";
-
-/// Those that stood where they can be bound are gone by now.
-fn without_tags<'v>(value: &'v Value, arguments: &Arguments) -> Result<&'v Value, Stop> {
-    match arguments.tags().is_empty() || markers(&value.to_string()).next().is_none() {
-        true => Ok(value),
-        false => invalid("a tag can stand only in a filter, as a field's value or with $eq, $ne, $in or $nin"),
-    }
-}
 
 /// For the audit: the arguments with their names and operators, and none of their values.
 fn shapes(arguments: &Arguments, params: &[Param]) -> Vec<(&'static str, Value)> {
@@ -294,13 +308,15 @@ impl Tools {
         database: &str,
         collection: &str,
     ) -> Result<Target, Forbidden> {
-        let (marks, takes_transactions) = (walk.collection(collection)?, !catalogue.contains_key(collection));
+        let marks = walk.collection(collection)?;
+        let secrecy = if marks.is_empty() { Secrecy::Nothing } else { Secrecy::Documents };
         Ok(Target {
             mongo: self.0.clone(),
             database: database.into(),
             collection: collection.into(),
             marks,
-            takes_transactions,
+            shape: catalogue.get(collection).cloned().unwrap_or_default(),
+            secrecy,
         })
     }
 
@@ -325,15 +341,16 @@ impl Tools {
             (None, _) => return invalid("pass `database`; mongo_describe lists them"),
             (Some(database), Some(collection)) => (database, collection),
         };
-        let catalogue = mongo.catalogue(database, freshness).await?;
+        let mut names = arguments.json(&PIPELINE).map(named_in).unwrap_or_default();
+        names.insert(collection.into());
+        let catalogue = mongo.catalogue(database, names, freshness).await?;
         let mut walk = Walk::new(&mongo.rules, database, &catalogue, arguments.tags());
         let target = self.target(&mut walk, &catalogue, database, collection)?;
-        let is_view = matches!(catalogue.get(collection), Some(Special::View { .. }));
         match tool.name {
             name if name == DESCRIBE.name => Ok(describe(Some((target.collection, target.marks)))),
-            name if name == FIND.name => Planner { arguments, walk, target, is_view }.find(),
-            name if name == AGGREGATE.name => Planner { arguments, walk, target, is_view }.aggregate(),
-            _ => Planner { arguments, walk, target, is_view }.write(),
+            name if name == FIND.name => Planner { arguments, walk, target }.find(),
+            name if name == AGGREGATE.name => Planner { arguments, walk, target }.aggregate(),
+            _ => Planner { arguments, walk, target }.write(),
         }
     }
 }
@@ -361,7 +378,7 @@ impl Connector for Tools {
 
     async fn undo(&self, image: &[u8]) -> Result<Plan, Fault> {
         let image = Image::read(image).ok_or_else(|| Fault::Invalid("its image cannot be read".into()))?;
-        let catalogue = self.0.catalogue(&image.database, Freshness::Now).await?;
+        let catalogue = self.0.catalogue(&image.database, [image.collection.clone()].into(), Freshness::Now).await?;
         let mut walk = Walk::new(&self.0.rules, &image.database, &catalogue, &[]);
         let target = self.target(&mut walk, &catalogue, &image.database, &image.collection).map_err(Fault::Invalid)?;
         Ok(Plan::new(Class::Write, "it puts documents back as they were", Undo { target, image }))

@@ -1,8 +1,8 @@
 //! Puts documents back byte for byte, if each is still as the change left it.
 
-use crate::preview::{SAMPLES, difference};
+use crate::preview::{SAMPLES, difference, key};
 use crate::read::parse;
-use crate::writer::{State, Target, Writer};
+use crate::writer::{State, Target, Writer, backwards, encode};
 use async_trait::async_trait;
 use bson::{Bson, RawDocumentBuf, doc, rawdoc};
 use gaterook_api::effect::{Preview, Verb};
@@ -31,8 +31,7 @@ impl Image {
         let mut bytes =
             rawdoc! {"database": target.database.as_str(), "collection": target.collection.as_str()}.into_bytes();
         for (id, (before, after)) in ids.iter().zip(before.iter().zip(after)) {
-            let mut entry = RawDocumentBuf::try_from(&doc! {"id": id, "after": digest(after)})
-                .map_err(|cause| Fault::Invalid(cause.to_string()))?;
+            let mut entry = encode(&doc! {"id": id, "after": digest(after)})?;
             before.iter().for_each(|before| entry.append(bson::cstr!("before"), before.clone()));
             bytes.extend(entry.as_bytes());
         }
@@ -64,8 +63,7 @@ impl Undo {
         let now = writer.states(&self.image.ids).await?;
         let changed: Vec<_> = (0..now.len()).filter(|i| digest(&now[*i]) != self.image.after[*i]).collect();
         let Some(first) = changed.first() else { return Ok(now) };
-        let key =
-            difference(&self.target.marks, Some(&doc! {"_id": &self.image.ids[*first]}), None).key.unwrap_or_default();
+        let key = key(&self.target.marks, &doc! {"_id": &self.image.ids[*first]}).unwrap_or_default();
         Err(Fault::Rejected(format!("{} changed since, such as {key}", show::count(changed.len(), "document"))))
     }
 }
@@ -90,17 +88,17 @@ impl Action for Undo {
     async fn execute(self: Box<Self>, permit: Permit) -> Result<Output, Fault> {
         let mut writer = Writer::new(&self.target, &permit, true).await?;
         let now = self.check(&mut writer).await?;
-        // Only those that differ get a statement, and a failure is counted in statements.
-        let differing = (0..now.len()).filter(|i| now[*i] != self.image.before[*i]);
-        let (ids, (now, before)): (Vec<_>, (Vec<_>, Vec<_>)) =
-            differing.map(|i| (self.image.ids[i].clone(), (now[i].clone(), self.image.before[i].clone()))).unzip();
+        writer.skips_validator = writer.may_skip_validator().await?;
+        let documents = self.image.ids.iter().zip(now.iter().zip(&self.image.before));
+        let statements = documents.filter_map(|(id, (now, before))| writer.between(id, now, before).transpose());
+        let statements = backwards(statements.collect::<Result<_, _>>()?, |it| it.verb == Verb::Insert);
         let written = async {
-            writer.replace(&ids, &now, &before).await?;
+            writer.send(statements).await?;
             writer.commit().await
         };
         match written.await {
             Ok(()) => Ok(Output::changed(self.image.ids.len() as u64)),
-            Err(fault) => Err(writer.take_back(fault, &ids, Some(&now)).await),
+            Err(fault) => Err(writer.take_back(fault).await),
         }
     }
 }

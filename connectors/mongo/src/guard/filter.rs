@@ -58,8 +58,8 @@ impl Walk<'_> {
                 }
                 ("$elemMatch", _) => self.condition(marks, &mut operand)?,
                 // A result shows as much of a field that is only renamed.
-                ("$exists", _) if marks.own() != Concealment::Derived => {}
-                ("$size" | "$type", _) if marks.own() == Concealment::None => {}
+                ("$exists" | "$type", _) if marks.own() != Concealment::Derived => {}
+                ("$size", _) if marks.own() == Concealment::None => {}
                 _ => self.probes(marks, "filters on"),
             }
             operators.insert(operator, operand);
@@ -87,16 +87,22 @@ impl Walk<'_> {
             // Nobody guesses a whole credential.
             (None, Concealment::Credential) if is_scalar(operand) => {}
             (None, Concealment::Field(_)) if operand.is_null() => {}
+            // These cannot equal a value that holds a masked one. Text can, as JSON.
+            (None, Concealment::None) if *operand == json!([]) || (is_scalar(operand) && !operand.is_string()) => {}
             (None, _) => self.probes(marks, "filters on"),
         }
-        Ok((!tags.is_empty())
-            .then(|| vec![json!(tags.iter().fold(text.to_owned(), |text, tag| text.replace(&tag.marker, &tag.value)))]))
+        let bound = tags.iter().fold(text.to_owned(), |text, tag| text.replace(&tag.marker, &tag.value));
+        // A phone or a card may be stored as a number.
+        let number = bound.parse::<i64>().ok().filter(|number| number.to_string() == bound);
+        Ok((!tags.is_empty()).then(|| number.map(Value::from).into_iter().chain([bound.into()]).collect()))
     }
 
-    pub fn sort(&mut self, marks: &Marks, sort: &Value) {
-        for (key, order) in members(sort) {
-            let used = marks.at(key).and(self.expression(marks, order));
-            self.probes(&used, "sorts by");
-        }
+    /// Returns the marks of what it sorts by.
+    pub fn sort(&mut self, marks: &Marks, sort: &Value) -> Marks {
+        let keys = members(sort).filter(|(key, _)| *key != "$natural");
+        let used = keys
+            .fold(Marks::default(), |used, (key, order)| used.and(marks.at(key)).and(self.expression(marks, order)));
+        self.probes(&used, "sorts by");
+        used
     }
 }

@@ -11,6 +11,8 @@ enum Part {
     Like(String),
     /// From the query.
     Exact(String),
+    /// What is left of a rule once this spelling has been dropped: the same name in any other case.
+    Respelt(String),
 }
 
 impl Part {
@@ -18,6 +20,7 @@ impl Part {
         match self {
             Self::Like(pattern) => Path::part_matches(pattern, name),
             Self::Exact(exact) => exact == name,
+            Self::Respelt(dropped) => dropped != name && dropped.eq_ignore_ascii_case(name),
         }
     }
 }
@@ -115,6 +118,37 @@ impl Marks {
             *how = Concealment::Derived;
         }
         self.and(new.under(path))
+    }
+
+    /// After a field is dropped. One inside another keeps its marks, which then hide nothing.
+    pub fn without(mut self, name: &str) -> Self {
+        self.0.retain_mut(|(parts, _)| match parts.first_mut() {
+            _ if name.contains('.') => true,
+            Some(Part::Exact(exact)) => exact != name,
+            Some(first) => {
+                if name.is_ascii() && *first == Part::Like(name.to_lowercase()) {
+                    *first = Part::Respelt(name.into());
+                }
+                true
+            }
+            None => true,
+        });
+        self
+    }
+
+    /// After all but these fields are dropped.
+    pub fn only(mut self, names: &[&str]) -> Self {
+        self.0.retain(|(parts, _)| parts.first().is_none_or(|first| names.iter().any(|name| first.matches(name))));
+        self
+    }
+
+    /// If every marked field has been dropped, their names in lower case.
+    pub fn only_dropped(&self) -> Option<Vec<String>> {
+        let name = |parts: &[Part]| match parts.first()? {
+            Part::Respelt(name) => Some(name.to_lowercase()),
+            _ => None,
+        };
+        self.0.iter().map(|(parts, _)| name(parts)).collect()
     }
 
     /// The marked values in a document, by JSON pointer.

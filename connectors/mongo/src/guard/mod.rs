@@ -6,13 +6,16 @@ mod marks;
 mod pipeline;
 #[cfg(test)]
 mod tests;
+mod veil;
 
 pub use marks::Marks;
 
+use bson::Document;
 use gaterook_config::{Connection, Path};
 use gaterook_core::Recalled;
 use serde_json::Value;
 use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
 const CLOSED_DATABASES: [&str; 3] = ["admin", "config", "local"];
 
@@ -22,16 +25,36 @@ pub struct Rules {
     mask: BTreeSet<Path>,
 }
 
-/// A database's collections that are not plain ones.
-pub type Catalogue = HashMap<String, Special>;
+/// The collections that a call can reach.
+pub type Catalogue = HashMap<String, Arc<Shape>>;
 
-pub enum Special {
+#[derive(Default, PartialEq)]
+pub enum Shape {
+    #[default]
+    Absent,
+    Stored {
+        is_capped: bool,
+        has_collation: bool,
+        /// If one is enforced.
+        validator: Option<Document>,
+    },
+    TimeSeries,
     View {
         on: String,
         pipeline: Value,
     },
-    /// Capped or time series, which no transaction can write.
-    Untransacted,
+}
+
+impl Shape {
+    pub const PLAIN: Self = Self::Stored { is_capped: false, has_collation: false, validator: None };
+
+    pub fn takes_transactions(&self) -> bool {
+        matches!(self, Self::Absent | Self::Stored { is_capped: false, .. })
+    }
+
+    pub fn validator(&self) -> Option<&Document> {
+        if let Self::Stored { validator, .. } = self { validator.as_ref() } else { None }
+    }
 }
 
 /// Why something never runs.
@@ -74,6 +97,10 @@ pub struct Walk<'a> {
     pub probe: Option<String>,
     /// A masked field is within its reach, so the server's errors may quote one.
     pub is_near_masks: bool,
+    /// What is walked will go through `veil`. A view's pipeline cannot, and a change's must not.
+    pub is_veiled: bool,
+    /// Masked fields that were dropped, and whose names `veil` must still hide in any other case.
+    dropped: BTreeSet<String>,
     variables: Vec<(String, Marks)>,
     /// Those that are being looked through.
     views: Vec<String>,
@@ -82,8 +109,20 @@ pub struct Walk<'a> {
 
 impl<'a> Walk<'a> {
     pub fn new(rules: &'a Rules, database: &'a str, catalogue: &'a Catalogue, tags: &'a [Recalled]) -> Self {
-        let (probe, is_near_masks, variables, views, steps) = Default::default();
-        Self { rules, database, catalogue, tags, probe, is_near_masks, variables, views, steps }
+        let (probe, is_near_masks, dropped, variables, views, steps) = Default::default();
+        Self {
+            rules,
+            database,
+            catalogue,
+            tags,
+            probe,
+            is_near_masks,
+            is_veiled: true,
+            dropped,
+            variables,
+            views,
+            steps,
+        }
     }
 
     /// The marks of a collection's documents, if it is in scope. A view that is allowed may read what is not.
@@ -97,7 +136,7 @@ impl<'a> Walk<'a> {
             return Err(format!("`{}` is out of scope", self.views.first().map_or(name, String::as_str)));
         }
         let mut marks = Marks::default();
-        if let Some(Special::View { on, pipeline }) = self.catalogue.get(name) {
+        if let Shape::View { on, pipeline } = &**self.catalogue.get(name).ok_or("a collection was not looked up")? {
             if self.views.len() > 20 {
                 return Err("its views are nested too deeply".into());
             }
@@ -137,6 +176,18 @@ pub fn refuse_code(value: &Value) -> Result<(), Forbidden> {
             _ => refuse_code(member),
         }),
         _ => Ok(()),
+    }
+}
+
+/// Visits every name of a collection that a pipeline reads, and perhaps other text too.
+pub fn sources(value: &mut Value, visit: &mut impl FnMut(&mut String)) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(|item| sources(item, visit)),
+        Value::Object(members) => members.iter_mut().for_each(|(key, member)| match (key.as_str(), member) {
+            ("from" | "coll" | "$unionWith", Value::String(name)) => visit(name),
+            (_, member) => sources(member, visit),
+        }),
+        _ => {}
     }
 }
 

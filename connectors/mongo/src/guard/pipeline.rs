@@ -29,7 +29,12 @@ impl Walk<'_> {
     fn stage(&mut self, marks: Marks, name: &str, body: &mut Value) -> Result<Marks, Forbidden> {
         let text = |body: &Value, key: &str| body[key].as_str().unwrap_or_default().to_owned();
         Ok(match name {
-            "$limit" | "$skip" | "$sample" | "$unset" | "$indexStats" | "$collStats" => marks,
+            "$limit" | "$skip" | "$sample" | "$collStats" => marks,
+            "$unset" => {
+                let names = body.as_array().map_or(std::slice::from_ref(&*body), Vec::as_slice);
+                names.iter().filter_map(Value::as_str).fold(marks, Marks::without)
+            }
+            "$indexStats" => Marks::derived().under("spec.partialFilterExpression"),
             "$count" => Marks::default(),
             "$match" => self.filter(&marks, body).map(|()| marks)?,
             "$sort" => {
@@ -102,9 +107,17 @@ impl Walk<'_> {
                 }
                 marks.assign(&text(body, "as"), other)
             }
+            "$setWindowFields" => {
+                let partition = self.expression(&marks, &body["partitionBy"]);
+                self.probes(&partition, "groups by");
+                let is_plain = self.sort(&marks, &body["sortBy"]).and(partition).is_empty();
+                members(&body["output"]).fold(marks.clone(), |output, (path, window)| {
+                    let value = self.expression(&marks, window);
+                    output.assign(path, if is_plain { value } else { Marks::derived() })
+                })
+            }
             // These only read, and are not followed field by field.
-            "$redact" | "$geoNear" | "$setWindowFields" | "$densify" | "$fill" | "$search" | "$searchMeta"
-            | "$vectorSearch" => {
+            "$redact" | "$geoNear" | "$densify" | "$fill" | "$search" | "$searchMeta" | "$vectorSearch" => {
                 let used = marks.and(self.expression(&Marks::default(), body));
                 self.probes(&used, &format!("has {name}, which could show"));
                 if used.is_empty() { used } else { Marks::derived() }
@@ -129,7 +142,7 @@ impl Walk<'_> {
         }
     }
 
-    /// A projection or `$set`. What it drops keeps its marks, which then hide nothing.
+    /// A projection or `$set`.
     pub fn project(
         &mut self,
         input: &Marks,
@@ -138,6 +151,9 @@ impl Walk<'_> {
         fields: &mut Value,
         has_flags: bool,
     ) -> Result<Marks, Forbidden> {
+        if has_flags && within.is_empty() {
+            output = kept(output, fields);
+        }
         for (name, value) in fields.as_object_mut().into_iter().flatten() {
             let path = format!("{within}{name}");
             let is_flag = is_scalar(value)
@@ -157,4 +173,16 @@ impl Walk<'_> {
         }
         Ok(output)
     }
+}
+
+/// What a projection leaves of the marks. Where its kind is not plain to see, that is all of them.
+fn kept(marks: Marks, projection: &Value) -> Marks {
+    let flag = |value: &Value| value.as_bool().or(value.as_f64().map(|number| number != 0.0));
+    if members(projection).any(|(name, value)| name != "_id" && (flag(value) == Some(true) || value.is_string())) {
+        let names = members(projection).filter_map(|(path, _)| path.split('.').next());
+        return marks.only(&names.chain(["_id"]).collect::<Vec<_>>());
+    }
+    members(projection)
+        .filter(|(_, value)| flag(value) == Some(false))
+        .fold(marks, |marks, (name, _)| marks.without(name))
 }

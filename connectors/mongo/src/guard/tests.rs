@@ -8,12 +8,13 @@ fn judge(pipeline: &str, shown: Value) -> String {
     let mut connection = Connection::new("mongodb://h/d".parse().unwrap(), Env::Dev);
     connection.deny.insert("payroll".parse().unwrap());
     connection.mask.extend(["people.ssn", "d.people.cards.number"].map(|rule| rule.parse().unwrap()));
-    let view = |on: &str, pipeline| Special::View { on: on.into(), pipeline };
-    let catalogue = Catalogue::from([
+    let view = |on: &str, pipeline| Arc::new(Shape::View { on: on.into(), pipeline });
+    let mut catalogue = Catalogue::from([
         ("wages".into(), view("people", json!([{"$unionWith": "payroll"}]))),
-        ("roster".into(), view("people", json!([{"$match": {"ssn": {"$gt": "5"}}}, {"$project": {"code": "$ssn"}}]))),
+        ("roster".into(), view("people", json!([{"$match": {"ssn": {"$gt": "5"}}}, {"$set": {"code": "$ssn"}}]))),
         ("loop".into(), view("loop", json!([]))),
     ]);
+    catalogue.extend(["people", "o", "x"].map(|name| (name.into(), Arc::new(Shape::PLAIN))));
     let (rules, mut pipeline) = (Rules::new(&connection), serde_json::from_str(&format!("[{pipeline}]")).unwrap());
     let mut walk = Walk::new(&rules, "d", &catalogue, &[]);
     let marks =
@@ -90,6 +91,21 @@ fn a_masked_field_is_followed_and_no_guess_is_tagged_or_tested() {
             &nested,
             "/x/0/code tagged",
         ),
+        (r#"{"$project": {"x": {"$map": {"input": "$cards", "as": "c", "in": "$$c.number"}}}}"#, &flat, "/x tagged"),
+        (r#"{"$project": {"x": {"$map": {"input": "$cards", "as": "CURRENT", "in": "$number"}}}}"#, &flat, "/x tagged"),
+        (
+            r#"{"$project": {"x": {"$filter": {"input": "$cards", "cond": "$$this.number"}}}}"#,
+            &flat,
+            "probes, /x hidden",
+        ),
+        (r#"{"$project": {"x": {"$ifNull": ["$ssn", "123"]}}}"#, &flat, "probes, /x hidden"),
+        (r#"{"$project": {"name": 1}}, {"$set": {"x": {"$meta": "indexKey"}}}"#, &flat, "probes, /x hidden"),
+        (r#"{"$project": {"x": {"$getField": {"field": "$name", "input": "$o"}}}}"#, &flat, "probes, /x hidden"),
+        (r#"{"$setWindowFields": {"output": {"x": {"$max": "$ssn"}}}}"#, &flat, "probes, /x hidden"),
+        (r#"{"$setWindowFields": {"sortBy": {"ssn": 1}, "output": {"x": {"$rank": {}}}}}"#, &flat, "probes, /x hidden"),
+        (r#"{"$unset": "SSN"}, {"$project": {"x": "$ssn"}}"#, &flat, "/x tagged"),
+        (r#"{"$unset": "ssn"}, {"$project": {"x": "$SSN"}}"#, &flat, "/x tagged"),
+        (r#"{"$unset": "ssn"}, {"$project": {"x": {"$objectToArray": "$$ROOT"}}}"#, &flat, "probes, /x hidden"),
         (r#"{"$match": {"ssn": "123"}}"#, &flat, "probes"),
         (r#"{"$match": {"cards.0.number": {"$regex": "^4"}}}"#, &flat, "probes"),
         (r#"{"$match": {"cards": {"$elemMatch": {"$or": [{"number": "4"}]}}}}"#, &flat, "probes"),
