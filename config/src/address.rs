@@ -22,6 +22,8 @@ pub enum Address {
     Sqlite(PathBuf),
     /// Gaterook's own set-up.
     Setup,
+    /// The connection has a `command` in its place.
+    Command,
 }
 
 words! {
@@ -80,17 +82,25 @@ impl Address {
         self.server().is_none_or(Server::is_local)
     }
 
+    pub(crate) fn command() -> Self {
+        Self::Command
+    }
+
+    pub fn is_command(&self) -> bool {
+        *self == Self::Command
+    }
+
     pub fn server(&self) -> Option<&Server> {
         match self {
             Self::Server(server) => Some(server),
-            Self::Sqlite(_) | Self::Setup => None,
+            Self::Sqlite(_) | Self::Setup | Self::Command => None,
         }
     }
 
     pub(crate) fn server_mut(&mut self) -> Option<&mut Server> {
         match self {
             Self::Server(server) => Some(server),
-            Self::Sqlite(_) | Self::Setup => None,
+            Self::Sqlite(_) | Self::Setup | Self::Command => None,
         }
     }
 
@@ -106,7 +116,7 @@ impl Address {
         match self {
             Self::Server(server) => server.product.as_str(),
             Self::Sqlite(_) => "sqlite",
-            Self::Setup => "gaterook",
+            Self::Setup | Self::Command => "gaterook",
         }
     }
 }
@@ -290,6 +300,7 @@ impl fmt::Display for Address {
             Self::Server(server) => server.fmt(f),
             Self::Sqlite(path) => utf8_percent_encode(&path.to_string_lossy(), FILE_PATH).fmt(f),
             Self::Setup => f.write_str("setup"),
+            Self::Command => f.write_str("command"),
         }
     }
 }

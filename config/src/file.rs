@@ -47,6 +47,13 @@ impl Connection {
             }
             *path = std::path::absolute(directory.join(&path)).map_err(|cause| Invalid(cause.to_string()))?;
         }
+        for grants in [&mut self.mcp.read, &mut self.mcp.write] {
+            if grants.iter().any(|path| path.starts_with("~")) {
+                return Err(Invalid::new("~ is not expanded here; write the whole path"));
+            }
+            let whole = grants.iter().map(|path| std::path::absolute(directory.join(path)));
+            *grants = whole.collect::<Result<_, _>>().map_err(|cause| Invalid(cause.to_string()))?;
+        }
         let Some(server) = self.url.server_mut() else { return Ok(()) };
         if server.options.get("sslrootcert").is_some_and(|file| file == "system") {
             server.options.remove("sslrootcert");

@@ -5,6 +5,7 @@ mod file;
 pub mod http;
 pub mod import;
 mod limits;
+pub mod mcp;
 mod model;
 mod name;
 pub mod openapi;

@@ -1,4 +1,5 @@
 use crate::http::{Auth, Http};
+use crate::mcp::{Kind, Mcp};
 use crate::ssh::Runbook;
 use crate::{
     Address, Invalid, Limits, Name, Notify, Overrides, Password, Path, Period, Product, ToolRef, VaultLogin, suggest,
@@ -60,7 +61,13 @@ pub struct AuditSettings {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Connection {
+    #[serde(default = "Address::command", skip_serializing_if = "Address::is_command")]
     pub url: Address,
+    /// An MCP server on this machine: the program, and then each argument.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub command: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kind: Option<Kind>,
     pub env: Env,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub password: Option<Password>,
@@ -99,8 +106,14 @@ pub struct Connection {
     pub runbooks: BTreeMap<Name, Runbook>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub http: Option<Http>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub mcp: Mcp,
     #[serde(default, skip_serializing_if = "Overrides::is_empty")]
     pub limits: Overrides,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 /// A set of connections that clients reach as one MCP server.
@@ -111,6 +124,9 @@ pub struct Endpoint {
     pub connections: BTreeSet<Name>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub read_only: bool,
+    /// Past 40 tools, it lists one to search them and one to call them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub search_tools: bool,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub modes: BTreeMap<ToolRef, Mode>,
     #[serde(default, skip_serializing_if = "Overrides::is_empty")]
@@ -206,7 +222,7 @@ impl Config {
 impl Connection {
     pub fn new(url: Address, env: Env) -> Self {
         let (password, ca, client_cert, client_key, allow, deny, mask, trust, roots, limits) = Default::default();
-        let (via, host_keys, ssh_agent, runbooks, http) = Default::default();
+        let (via, host_keys, ssh_agent, runbooks, http, command, kind, mcp) = Default::default();
         Self {
             url,
             env,
@@ -224,12 +240,24 @@ impl Connection {
             roots,
             runbooks,
             http,
+            command,
+            kind,
+            mcp,
             limits,
         }
     }
 
     pub fn passwords(&self) -> impl Iterator<Item = &Password> {
-        self.password.iter().chain(&self.client_key)
+        self.password.iter().chain(&self.client_key).chain(self.mcp.secrets.values().flatten())
+    }
+
+    /// Where it leads, for a person.
+    pub fn target(&self) -> String {
+        let is_plain =
+            |word: &str| !word.is_empty() && !word.contains(|c: char| c.is_whitespace() || "'\"\\".contains(c));
+        let words = self.command.iter().map(|word| if is_plain(word) { word.clone() } else { format!("{word:?}") });
+        let place = if self.command.is_empty() { self.url.to_string() } else { Vec::from_iter(words).join(" ") };
+        self.via.iter().fold(place, |place, via| format!("{place} via {via}"))
     }
 
     /// The vault's secrets that it refers to.
@@ -239,6 +267,9 @@ impl Connection {
 
     /// All that decides who receives its password, and who could overhear it. This text is a stored format.
     pub fn destination(&self) -> String {
+        if self.url.is_command() {
+            return serde_json::json!([self.command, self.mcp.variables, self.mcp.directory]).to_string();
+        }
         let place = self.url.server().map(|server| {
             // With no mode given, prod is what makes a remote server prove its name.
             let default = if self.env == Env::Prod && !server.is_local() { "verified" } else { "default" };
@@ -279,6 +310,18 @@ impl Connection {
     }
 
     fn validate(&self) -> Result<(), Invalid> {
+        if self.url.is_command() == self.command.is_empty() {
+            return Err(Invalid::new("it needs a `url` or a `command`, and not both"));
+        } else if self.is_mcp()
+            && (self.http.is_some() || !self.url.is_command() && !self.url.product().is_some_and(Product::is_http))
+        {
+            return Err(Invalid::new(
+                "an MCP server is a `command` or an https:// or http:// URL, and takes no `http`",
+            ));
+        } else if !self.is_mcp() && !is_default(&self.mcp) {
+            return Err(Invalid::new("only a `command`, or a URL with kind = \"mcp\", takes `mcp`"));
+        }
+        self.mcp.validate(self.url.is_command()).map_err(|e| e.at("mcp"))?;
         if self.url.server().is_none() && (self.password.is_some() || self.ca.is_some()) {
             return Err(Invalid::new("only a server takes a `password` or `ca`"));
         } else if !self.roots.is_empty() && self.url != Address::Setup {
@@ -314,7 +357,7 @@ impl Connection {
 impl Endpoint {
     pub fn new(env: Env, connections: BTreeSet<Name>) -> Self {
         let (modes, limits, tool_limits) = Default::default();
-        Self { env, connections, read_only: false, modes, limits, tool_limits }
+        Self { env, connections, read_only: false, search_tools: false, modes, limits, tool_limits }
     }
 
     /// The tools that `modes` and `tool_limits` speak of.

@@ -79,6 +79,9 @@ impl Config {
             let (place, destination) = (format!("connections.{name}"), connection.destination() + &route);
             add(&place, name.to_string(), &destination, &mut connection.password);
             add(&place, format!("{name}_client-key"), &destination, &mut connection.client_key);
+            for (key, secret) in &mut connection.mcp.secrets {
+                add(&place, format!("{name}_{}", key.to_lowercase()), &destination, secret);
+            }
         }
         if let Some(notify) = &mut self.notify {
             add("notify", "notify-webhook".into(), "webhook", &mut notify.webhook);

@@ -20,6 +20,9 @@ pub struct Catalog {
     pub masker: Masker,
 }
 
+/// Some AI apps take no more tools than this.
+pub(crate) const MAX_LISTED: usize = 40;
+
 /// The client that the operator's own calls are made as. Each endpoint has one.
 pub const PLAYGROUND: &str = "playground";
 
@@ -29,6 +32,9 @@ pub struct Overlay {
     pub paused: BTreeSet<Pausable>,
     /// For each endpoint, when each temporary bypass ends.
     pub bypasses: BTreeMap<Name, BTreeMap<ToolRef, Timestamp>>,
+    /// For each MCP server, the tools that were last found new, changed or gone.
+    #[serde(default)]
+    pub unreviewed: BTreeMap<Name, BTreeSet<Name>>,
 }
 
 /// Never reused, so a new client inherits nothing from a revoked one of the same name.
@@ -63,6 +69,7 @@ pub(crate) struct Scope {
     /// Counts every call of a client.
     pub rate: Meter,
     pub routes: Vec<Arc<Route>>,
+    may_be_searched: bool,
 }
 
 /// One tool of one connection, through one endpoint.
@@ -99,11 +106,11 @@ impl Catalog {
                     routes.push(Arc::new(Route::new(config, overlay, (name, endpoint, &levels), upstream, tool)?));
                 }
             }
-            let is_twin = |one: &Route, other: &Route| {
-                one.tool.name == other.tool.name && one.tool.description != other.tool.description
-            };
+            let mut named = BTreeMap::new();
             let clashes = |route: &&Arc<Route>| {
-                crate::gateway::is_built_in(route.tool.name) || routes.iter().any(|other| is_twin(route, other))
+                let is_another = |twin: &Tool| twin.is_foreign() || twin.description != route.tool.description;
+                named.insert(route.tool.name, route.tool).is_some_and(is_another)
+                    || crate::gateway::is_built_in(route.tool.name)
             };
             if let Some(route) = routes.iter().find(clashes) {
                 return Err(Invalid(format!(
@@ -114,7 +121,7 @@ impl Catalog {
             let temporary = overlay.bypasses.get(name).into_iter().flat_map(BTreeMap::keys);
             check_named_tools(endpoint, temporary, &routes).map_err(|e| e.at(format_args!("endpoints.{name}")))?;
             let rate = Meter::new(format_args!("endpoint {name}"), levels.limits.calls_per_minute);
-            scopes.insert(name.clone(), Scope { levels, rate, routes });
+            scopes.insert(name.clone(), Scope { levels, rate, routes, may_be_searched: endpoint.search_tools });
             let playground = Client {
                 name: PLAYGROUND.parse()?,
                 endpoint: name.clone(),
@@ -133,10 +140,13 @@ impl Catalog {
         self.clients.get(&id).filter(|client| client.is_valid())
     }
 
+    pub(crate) fn scope_of(&self, client: ClientId) -> Option<&Scope> {
+        self.scopes.get(&self.valid_client(client)?.endpoint)
+    }
+
     /// A valid client's way to one tool of one connection.
     pub(crate) fn route(&self, client: ClientId, connection: &Name, tool: &str) -> Option<&Arc<Route>> {
-        let scope = self.scopes.get(&self.valid_client(client)?.endpoint)?;
-        scope.routes.iter().find(|route| route.upstream.name == *connection && route.tool.name == tool)
+        self.scope_of(client)?.routes.iter().find(|route| route.upstream.name == *connection && route.tool.name == tool)
     }
 
     /// The mode and limits in force for each tool of each endpoint.
@@ -155,6 +165,13 @@ impl Catalog {
             ))
         };
         self.scopes.iter().map(|(name, scope)| (name.clone(), scope.routes.iter().filter_map(view).collect())).collect()
+    }
+
+    pub fn containment(&self) -> BTreeMap<Name, Vec<String>> {
+        self.upstreams
+            .iter()
+            .filter_map(|(name, upstream)| Some((name.clone(), upstream.connector.mcp()?.containment())))
+            .collect()
     }
 
     pub fn health(&self) -> BTreeMap<Name, Health> {
@@ -178,14 +195,17 @@ impl Scope {
         self.routes.iter().filter(|route| route.is_listed())
     }
 
-    /// Each tool once, in a stable order.
-    pub fn listings(&self) -> Vec<Listing> {
-        let mut seen = BTreeSet::new();
-        let listing = |first: &Arc<Route>| {
-            let offering = self.listed().filter(|route| route.tool.name == first.tool.name);
-            Listing::new(first.tool, &offering.map(|route| route.upstream.name.as_str()).collect::<Vec<_>>())
-        };
-        self.listed().filter(|route| seen.insert(route.tool.name)).map(listing).collect()
+    /// Whether it has too many tools to list.
+    pub fn is_searched(&self) -> bool {
+        self.may_be_searched && self.listed().map(|route| route.tool.name).collect::<BTreeSet<_>>().len() > MAX_LISTED
+    }
+
+    /// Each tool that is wanted once, in a stable order.
+    pub fn listings(&self, is_wanted: impl Fn(&Tool) -> bool) -> Vec<Listing> {
+        let mut offering = BTreeMap::<_, Vec<_>>::new();
+        self.listed().for_each(|route| offering.entry(route.tool.name).or_default().push(route.upstream.name.as_str()));
+        let listing = |route: &Arc<Route>| Some(Listing::new(route.tool, &offering.remove(route.tool.name)?));
+        self.listed().filter(|route| is_wanted(route.tool)).filter_map(listing).collect()
     }
 }
 
@@ -231,6 +251,7 @@ impl Route {
             paused: [Pausable::Everything, Pausable::Endpoint(name.clone()), Pausable::Connection(connection.clone())]
                 .iter()
                 .any(|what| overlay.paused.contains(what)),
+            unreviewed: overlay.unreviewed.get(connection).is_some_and(|tools| tools.contains(tool.name)),
             endpoint_env: endpoint.env,
             connection_env: upstream.env,
             read_only: endpoint.read_only,

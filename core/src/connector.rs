@@ -5,6 +5,7 @@ use async_trait::async_trait;
 use gaterook_api::effect::Preview;
 use gaterook_api::{Checkup, Class, Reach, Routine};
 use gaterook_config::Password;
+use gaterook_config::mcp::Offer;
 use secrecy::SecretString;
 use serde_json::Value;
 use std::borrow::Cow;
@@ -21,6 +22,10 @@ pub trait Connector: Send + Sync {
     /// The key that its server shows, for the operator to pin. No credential is sent.
     async fn host_key(&self) -> Result<String, Fault> {
         Err(Fault::Invalid("only an SSH connection has a host key".into()))
+    }
+
+    fn mcp(&self) -> Option<&dyn McpServer> {
+        None
     }
 
     /// Parses, resolves and classifies. It may read the server's catalogue and nothing else, and may be dropped
@@ -54,6 +59,22 @@ pub trait Connector: Send + Sync {
     async fn routine(&self, _name: String) -> Result<Routine, Fault> {
         Err(Fault::Invalid("this kind of connection has no routines".into()))
     }
+}
+
+/// What the operator can ask of a connection to another MCP server.
+#[async_trait]
+pub trait McpServer: Send + Sync {
+    /// Its tools, as it defines them now.
+    async fn offer(&self) -> Result<Offer, Fault>;
+
+    /// Gives the page on which a person signs in.
+    async fn start_sign_in(&self, redirect_uri: String) -> Result<String, Fault>;
+
+    /// Takes the URL that their browser was then sent to.
+    async fn finish_sign_in(&self, callback: String) -> Result<(), Fault>;
+
+    /// What holds a local one in, on this machine.
+    fn containment(&self) -> Vec<String>;
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

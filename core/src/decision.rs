@@ -10,6 +10,7 @@ pub struct Standing {
     pub client_valid: bool,
     /// The endpoint or the connection.
     pub paused: bool,
+    pub unreviewed: bool,
     pub endpoint_env: Env,
     pub connection_env: Env,
     pub read_only: bool,
@@ -35,6 +36,8 @@ impl Standing {
             Some(Rule::ProdSeparation)
         } else if self.read_only && (self.effect.only_changes() || self.mode == Mode::Bypass) {
             Some(Rule::ReadOnlyEndpoint)
+        } else if self.unreviewed {
+            Some(Rule::Unreviewed)
         } else if self.paused {
             Some(Rule::Paused)
         } else {
@@ -117,7 +120,7 @@ mod tests {
             effect in select(&[Effect::Reads, Effect::Changes][..]),
             column in 0..COLUMNS.len(),
         ) {
-            let standing = Standing { client_valid, paused, endpoint_env, connection_env, read_only, mode, effect, schema_changes };
+            let standing = Standing { client_valid, paused, unreviewed: false, endpoint_env, connection_env, read_only, mode, effect, schema_changes };
             prop_assert_eq!(decide(&standing, COLUMNS[column], column == 1).verdict, by_table(&standing, column));
         }
     }

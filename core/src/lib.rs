@@ -26,7 +26,7 @@ mod tool;
 pub use breaker::Breaker;
 pub use bytes::{bytes_of, text_or_hex};
 pub use catalog::{Catalog, Client, ClientId, Overlay, PLAYGROUND, Upstream};
-pub use connector::{Action, Connector, Fate, Fault, Freshness, Plan, Secrets};
+pub use connector::{Action, Connector, Fate, Fault, Freshness, McpServer, Plan, Secrets};
 pub use decision::{Decision, Standing, decide};
 pub use gateway::{Call, Gateway, UnknownTool};
 pub use ledger::{Approvals, Audit, Durable, Image, ImageState, Selection, StoreError, Submitted};
@@ -35,7 +35,7 @@ pub use mask::{
 };
 pub use output::{Cell, Concealment, Output, Step, Table};
 pub use page::{Entry, Excerpt, Heard, Page, Report};
-pub use permit::{Budget, Permit, Prepared};
+pub use permit::{Budget, Permit, Prepared, Progress};
 pub use recent::Recent;
 pub use reply::{Masked, Reply};
 pub use request::{MAX_WAITING, Request};

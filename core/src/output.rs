@@ -16,6 +16,10 @@ pub enum Output {
     Page(Page),
     Excerpt(Excerpt),
     Report(Report),
+    /// Another MCP server's result.
+    Relayed(Map<String, Value>),
+    /// Tools' definitions, in which a property named `token` is no credential.
+    Reviewed(Map<String, Value>),
 }
 
 /// One statement of a change, or one set of rows from a procedure.
@@ -29,6 +33,7 @@ impl Output {
     pub(crate) fn state(&self) -> State {
         match self {
             Self::Report(report) => report.state,
+            Self::Relayed(result) if result.get("isError") == Some(&Value::Bool(true)) => State::Failed,
             _ => State::Completed,
         }
     }

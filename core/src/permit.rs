@@ -1,9 +1,10 @@
 use crate::gateway::{Journal, Recorded};
-use crate::{Cell, Fault, Page, Table, Terms};
+use crate::{Cell, Fault, Masker, Page, Table, Terms};
 use gaterook_api::{CallId, Class};
 use gaterook_config::Limits;
 use std::ops::Deref;
 use std::time::Duration;
+use tokio::sync::mpsc;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -13,6 +14,17 @@ pub struct Permit {
     budget: Budget,
     pub terms: Terms,
     journal: Option<Journal>,
+    listener: Option<Listener>,
+}
+
+/// A caller who asked to be told of progress.
+pub(crate) type Listener = (mpsc::Sender<Progress>, Masker);
+
+/// Its message is masked.
+pub struct Progress {
+    pub done: f64,
+    pub total: Option<f64>,
+    pub message: Option<String>,
 }
 
 /// What must be on disk before a change commits.
@@ -25,7 +37,23 @@ pub struct Prepared {
 
 impl Permit {
     pub(crate) fn new(_proof: Recorded, class: Class, budget: Budget) -> Self {
-        Self { class, budget, terms: Terms::default(), journal: None }
+        Self { class, budget, terms: Terms::default(), journal: None, listener: None }
+    }
+
+    pub(crate) fn telling(self, listener: Option<Listener>) -> Self {
+        Self { listener, ..self }
+    }
+
+    pub fn is_watched(&self) -> bool {
+        self.listener.is_some()
+    }
+
+    /// A caller who has fallen behind misses it.
+    pub fn report(&self, progress: Progress) {
+        let Some((sender, masker)) = &self.listener else { return };
+        let mut message = progress.message.map(|message| masker.text(&message).into_owned());
+        message.iter_mut().for_each(|message| crate::reply::shorten(message, 300));
+        let _ = sender.try_send(Progress { message, ..progress });
     }
 
     pub(crate) fn for_change(self, terms: Terms, journal: Journal) -> Self {

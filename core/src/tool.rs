@@ -42,7 +42,7 @@ pub struct Param {
     /// In a reading tool, the connector will bind a tag here as data, or refuse it.
     pub takes_tags: bool,
     /// An integer is taken as its digits.
-    takes_integers: bool,
+    pub takes_integers: bool,
 }
 
 #[derive(Debug, Clone, Copy, Serialize)]
@@ -61,6 +61,8 @@ pub enum Kind {
     Texts,
     /// The text of a JSON Schema, which the connector checks a value against.
     Schema(&'static str),
+    /// No argument itself: the text of a JSON Schema for all of them, which the connector checks.
+    Whole(&'static str),
 }
 
 /// For an argument that is an object or a list.
@@ -98,7 +100,7 @@ impl Param {
             {
                 Err(format!("`{name}` is over the limit of {}", size(MAX_JSON_BYTES)))
             }
-            (Kind::Object, Value::Object(_)) | (Kind::Schema(_), _) => Ok(()),
+            (Kind::Object, Value::Object(_)) | (Kind::Schema(_) | Kind::Whole(_), _) => Ok(()),
             (Kind::Objects, Value::Array(items)) if items.iter().all(Value::is_object) => Ok(()),
             (Kind::Texts, Value::Array(items)) if items.iter().all(Value::is_string) => Ok(()),
             (Kind::Object, _) => Err(format!("`{name}` must be a JSON object, with every key in double quotes")),
@@ -162,16 +164,30 @@ impl Tool {
             },
             description: param.description.into(),
         };
-        self.routed_params().filter(|param| param.name != CONNECTION.name).map(view).collect()
+        let is_typed_in = |param: &&Param| {
+            !matches!(param.kind, Kind::Whole(_)) && (self.is_foreign() || param.name != CONNECTION.name)
+        };
+        self.routed_params().filter(is_typed_in).map(view).collect()
+    }
+
+    /// Another MCP server defined it. Its name says its connection, and its own arguments come before the gateway's.
+    pub fn is_foreign(&self) -> bool {
+        matches!(self.params, [Param { kind: Kind::Whole(_), .. }, ..])
     }
 
     /// Its own parameters and the gateway's.
     pub(crate) fn routed_params(&self) -> impl Iterator<Item = &Param> + Clone {
+        self.params.iter().chain(self.added_params())
+    }
+
+    fn added_params(&self) -> impl Iterator<Item = &Param> + Clone {
         let added: &[Param] = match self.effect {
             Effect::Reads => &[CONNECTION],
             _ => &[CONNECTION, NOTE, AGAIN],
         };
-        self.params.iter().chain(added)
+        added[usize::from(self.is_foreign())..]
+            .iter()
+            .filter(|added| self.params.iter().all(|own| own.name != added.name))
     }
 }
 
@@ -188,7 +204,8 @@ impl Listing {
     /// `connections` are those that offer the tool; a built-in tool has none.
     pub(crate) fn new(tool: &Tool, connections: &[&str]) -> Self {
         let (mut properties, mut required) = (Map::new(), Vec::new());
-        for param in tool.routed_params().filter(|param| param.name != CONNECTION.name || !connections.is_empty()) {
+        let params = tool.params.iter().filter(|_| !tool.is_foreign()).chain(tool.added_params());
+        for param in params.filter(|param| param.name != CONNECTION.name || !connections.is_empty()) {
             let (description, needed) = match connections {
                 _ if param.name != CONNECTION.name => (param.description.to_owned(), param.required),
                 // Not an enum: a client that keeps an old list would then refuse a new connection itself.
@@ -200,7 +217,9 @@ impl Listing {
                 Kind::Count { .. } => json!({"type": "integer"}),
                 Kind::Flag => json!({"type": "boolean"}),
                 Kind::Choice(words) => json!({"type": "string", "enum": words}),
-                Kind::Schema(schema) => serde_json::from_str(schema).ok().filter(Value::is_object).unwrap_or(json!({})),
+                Kind::Schema(schema) | Kind::Whole(schema) => {
+                    serde_json::from_str(schema).ok().filter(Value::is_object).unwrap_or(json!({}))
+                }
                 Kind::Object => json!({"type": "object"}),
                 Kind::Objects => json!({"type": "array", "items": {"type": "object"}}),
                 Kind::Texts => json!({"type": "array", "items": {"type": "string"}}),
@@ -211,12 +230,20 @@ impl Listing {
             properties.insert(param.name.into(), schema);
             required.extend(needed.then_some(param.name));
         }
-        let schema = Map::from_iter([
-            ("type".into(), json!("object")),
-            ("properties".into(), properties.into()),
-            ("required".into(), required.into()),
-            ("additionalProperties".into(), false.into()),
-        ]);
+        let mut schema: Map<_, _> = match tool.params {
+            [Param { kind: Kind::Whole(schema), .. }, ..] => serde_json::from_str(schema).unwrap_or_default(),
+            _ => Map::from_iter([
+                ("type".into(), json!("object")),
+                ("required".into(), required.into()),
+                ("additionalProperties".into(), false.into()),
+            ]),
+        };
+        schema
+            .entry("properties")
+            .or_insert(json!({}))
+            .as_object_mut()
+            .into_iter()
+            .for_each(|own| own.append(&mut properties));
         Self { name: tool.name, description: tool.description, effect: tool.effect, schema }
     }
 }
@@ -232,9 +259,15 @@ impl Arguments {
         params: impl Iterator<Item = &'a Param> + Clone,
         given: &Map<String, Value>,
     ) -> Result<Self, String> {
-        let mut checked = BTreeMap::new();
+        let (mut checked, is_foreign) =
+            (BTreeMap::new(), params.clone().any(|param| matches!(param.kind, Kind::Whole(_))));
         for (name, value) in given {
-            let Some(param) = params.clone().find(|param| param.name == name) else {
+            let param = params.clone().find(|param| param.name == name);
+            if is_foreign && param.is_none_or(|param| matches!(param.kind, Kind::Schema(_) | Kind::Whole(_))) {
+                checked.insert(name.clone(), value.clone());
+                continue;
+            }
+            let Some(param) = param else {
                 let known: Vec<_> = params.map(|param| param.name).collect();
                 let takes = if known.is_empty() { "none".into() } else { known.join(", ") };
                 return Err(format!("unknown argument `{name}` (this tool takes {takes}){}", suggest(name, known)));
@@ -294,11 +327,15 @@ impl Arguments {
         &self.tags
     }
 
-    /// Leaves only the tool's own arguments.
-    pub(crate) fn own(mut self) -> Self {
-        for added in [CONNECTION, NOTE, AGAIN] {
-            self.values.remove(added.name);
+    pub fn all(&self) -> Value {
+        json!(self.values)
+    }
+
+    /// Takes out those that the gateway added to the tool's own.
+    pub(crate) fn take_added(&mut self, tool: &Tool) -> Self {
+        Self {
+            values: tool.added_params().filter_map(|added| self.values.remove_entry(added.name)).collect(),
+            tags: Vec::new(),
         }
-        self
     }
 }

@@ -5,11 +5,13 @@ use clap::Args;
 use gaterook_api::routes::{Access, Apply, Route, ShowSetup, Status};
 use gaterook_api::show;
 use gaterook_api::{
-    Admin, ChangesView, Failure, FailureKind, Home, SYSTEM_HOME, SYSTEM_SETTINGS, SYSTEM_SOCKETS, read_secret_file,
+    Admin, Change, ChangesView, Failure, FailureKind, Home, SYSTEM_HOME, SYSTEM_SETTINGS, SYSTEM_SOCKETS,
+    read_secret_file,
 };
-use gaterook_config::{Config, Name};
+use gaterook_config::{Config, Connection, Name};
 use secrecy::SecretString;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -147,6 +149,13 @@ impl Context {
         if review == Review::First && !preview.changes.is_empty() && !self.options.yes {
             terminal::remark(show::changes(&preview.changes));
             self.confirm("Go ahead?")?;
+        }
+        for Change { subject, before, after } in &preview.changes {
+            let launch = |side: &Option<Value>| show::mcp::launch(&Connection::deserialize(side.as_ref()?).ok()?);
+            if let Some(launch) = launch(after).filter(|now| Some(now) != launch(before).as_ref()) {
+                terminal::remark(format_args!("{subject} will run this code on this machine:\n{launch}"));
+                self.confirm("Let it?")?;
+            }
         }
         for name in preview.to_confirm {
             let question = format!("Changes through prod endpoint `{name}` will run with no review. Type its name: ");

@@ -14,8 +14,8 @@ mod terminal;
 use clap::error::{ContextKind, ContextValue};
 use clap::{FromArgMatches, Parser, Subcommand};
 use commands::{
-    approval, audit, backup, client, config, connection, daemon, endpoint, import, init, insights, key, playground,
-    secret,
+    approval, audit, backup, client, config, connection, daemon, endpoint, import, init, insights, key, mcp,
+    playground, secret,
 };
 use context::{Context, Options};
 use gaterook_api::{CallId, Failure, FailureKind, Pausable};
@@ -78,6 +78,9 @@ enum Command {
     /// The systems that Gaterook reaches
     #[command(subcommand)]
     Connection(connection::Command),
+    /// Other MCP servers and plugins, behind the same controls
+    #[command(subcommand)]
+    Mcp(mcp::Command),
     /// Sets of connections that clients reach as one MCP server
     #[command(subcommand)]
     Endpoint(endpoint::Command),
@@ -151,6 +154,7 @@ fn run(command: Command, options: Options) -> Done {
         Command::Undo { id, room } => approval::undo(context, id, room.into()),
         Command::Insights(search) => insights::run(context, search),
         Command::Connection(command) => command.run(context),
+        Command::Mcp(command) => command.run(context),
         Command::Endpoint(command) => command.run(context),
         Command::Mode(command) => command.run(context),
         Command::Client(command) => command.run(context),

@@ -27,7 +27,7 @@ pub fn has_printed() -> bool {
     PRINTED.load(Ordering::Relaxed)
 }
 
-/// For what has been through [`visible`] or [`json`] already.
+/// For what has been through [`visible`] or [`json`] already, or is for no terminal.
 pub fn write_out(text: &[u8]) {
     PRINTED.store(true, Ordering::Relaxed);
     match std::io::stdout().write_all(text) {

@@ -5,6 +5,8 @@ use gaterook_api::audit::{Event, Happening, Receipt, Record};
 use gaterook_api::routes::Played;
 use gaterook_api::search::{Cursor, Filter, Insights};
 use gaterook_api::{CallId, Explanation, RequestView, Rule, SetupView, State, Verdict};
+use gaterook_config::Name;
+use gaterook_config::mcp::Offer;
 use jiff::Timestamp;
 use std::collections::{BTreeMap, HashSet};
 
@@ -28,6 +30,8 @@ pub struct Data {
     pub log: Log,
     pub insights: Option<Insights>,
     pub trial: Option<(Subject, Tried)>,
+    /// The tools of the MCP server that was last asked for them.
+    pub offer: Option<(Name, Offer)>,
 }
 
 pub enum Tried {

@@ -9,12 +9,14 @@ use std::sync::Arc;
 
 pub fn build(
     name: &Name,
+    version: u64,
     connection: &Connection,
     access: Access,
     supplies: &Arc<Supplies>,
 ) -> Result<Arc<dyn Connector>, Invalid> {
     match connection.url.server().map(|server| (server, server.product)) {
         _ if connection.url == Address::Setup => Ok(Arc::new(SetupTools::new(name, connection, supplies))),
+        _ if connection.is_mcp() => gaterook_mcp::connector(name, connection, access, supplies.host_for(name, version)),
         Some((server, Product::Ssh)) => gaterook_ssh::connector(server, connection, access),
         Some((server, Product::Http | Product::Https)) => gaterook_http::connector(name, server, connection, access),
         Some((server, Product::Redis)) => gaterook_redis::connector(server, connection, access),

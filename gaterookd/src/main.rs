@@ -64,6 +64,8 @@ enum Task {
     RestoreBackup { file: PathBuf },
     #[command(hide = true)]
     Verify,
+    #[command(hide = true, name = gaterook_mcp::warden::COMMAND)]
+    Contain,
     #[command(hide = true)]
     Check { file: PathBuf },
     #[command(hide = true)]
@@ -83,6 +85,10 @@ fn main() -> ExitCode {
 
 fn run(arguments: &Arguments) -> Result<(), Failure> {
     gaterook_api::keep_memory_private()?;
+    if matches!(arguments.task, Some(Task::Contain)) {
+        gaterook_mcp::warden::run();
+        return Ok(());
+    }
     let home = Home::locate(arguments.home.as_deref())?.with_sockets(arguments.sockets.as_deref())?;
     if arguments.detach {
         rustix::process::setsid().map_err(|cause| failed("leave the terminal")(cause.into()))?;
@@ -100,6 +106,7 @@ fn run(arguments: &Arguments) -> Result<(), Failure> {
             let page = clap_mangen::Man::new(Arguments::command()).section("8").generate_to(directory);
             json!(page.map_err(failed("write the manual"))?)
         }
+        Task::Contain => return Ok(()),
         Task::Verify => json!(offline::verify(&home, &passphrase?)?),
         Task::Check { file } => json!(offline::check(&home, file)?),
         Task::DemoShop { file } => json!(offline::demo_shop(file)?),

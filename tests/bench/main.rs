@@ -14,6 +14,7 @@ mod hosts;
 mod masking;
 mod sql;
 mod stores;
+mod upstream;
 
 use std::time::{Duration, Instant};
 
@@ -26,6 +27,7 @@ fn main() {
         ("changes", changes::run),
         ("stores", stores::run),
         ("hosts", hosts::run),
+        ("upstream", upstream::run),
     ];
     for (name, run) in parts.into_iter().filter(|(name, _)| only.is_empty() || only.iter().any(|o| o == name)) {
         println!("\n{name}");

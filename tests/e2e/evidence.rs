@@ -46,7 +46,7 @@ fn each_filter_finds_its_calls_and_show_tells_the_story() {
     }
     let story = rook.ok(&["audit", "show", &handle]);
     for part in
-        [SHIP, "mode-approval", "shown to the operator", "approved by the operator", "what was approved", "1 row"]
+        [SHIP, "mode-approval", "shown to the operator", "approved by the operator", "what was approved", "1 changed"]
     {
         assert_has!(story, part);
     }

@@ -88,13 +88,24 @@ fn each_help_has_an_example_that_runs() {
         sshd.path("client"),
         sshd.fingerprint("host")
     );
+    let (files, tickets) =
+        (need!(node_module("@modelcontextprotocol/server-filesystem/dist/index.js")), Issuer::start().web);
+    let registry = Web::start(|_| Answer::json(200, json!({"servers": []})));
+    let servers = json!({"sums": {"command": need!(python()), "args": [in_tree("tests/servers/sdk.py")]}});
+    rook.write(".config/zed/settings.json", json!({"context_servers": servers}).to_string());
+    rook.write("snippet.json", r#"{"mcpServers": {"quiet": {"command": "true"}}}"#);
+    rook.write("docs/note", "");
+    let plugin = format!("{} --secret FLAGS_TOKEN=@password.txt", in_tree("examples/flags/plugin.toml"));
+    let browser = r#"exec node -e 'fetch(process.argv[1])' "$1""#.to_owned();
     let wrapper = format!("exec '{}' --home home --passphrase-file passphrase --yes \"$@\"", gaterook().display());
     // No test may reach the real service manager. This one only starts the daemon, as it would be asked to.
     let manager = format!(
         "case $* in *restart*|bootstrap*) '{}' --home home --listen 127.0.0.1:0 >log 2>&1 & echo $! >pid;; *disable*|bootout*) kill $(cat pid);; esac",
         env!("CARGO_BIN_EXE_gaterookd")
     );
-    for (name, script) in [("gaterook", &wrapper), ("systemctl", &manager), ("launchctl", &manager)] {
+    for (name, script) in
+        [("gaterook", &wrapper), ("systemctl", &manager), ("launchctl", &manager), ("browser", &browser)]
+    {
         std::fs::set_permissions(
             rook.write(&format!("bin/{name}"), format!("#!/bin/sh\n{script}\n")),
             PermissionsExt::from_mode(0o700),
@@ -112,6 +123,10 @@ fn each_help_has_an_example_that_runs() {
         let line = example
             .replace("postgres://app@localhost/shop", &format!("{url} --password-file password.txt"))
             .replace("ssh://web1", &host)
+            .replace("npx -y @modelcontextprotocol/server-filesystem", &format!("node {files}"))
+            .replace("https://tickets.example.com", &tickets.url)
+            .replace("https://registry.example.com", &registry.url)
+            .replace("flags/plugin.toml", &plugin)
             .replace("d2rvo8dvk00scj3t", &handles[0])
             .replace("d2rvpe6m000tq4hb", &handles[1])
             .replace("init", "init --no-keyring")
@@ -125,6 +140,7 @@ fn each_help_has_an_example_that_runs() {
             .env("HOME", &here);
         shell
             .env("PATH", format!("{}:{}", bin.display(), std::env::var("PATH").unwrap()))
+            .env("BROWSER", "browser")
             .env("DB_MORE", "sqlite:notes.db");
         match example {
             "gaterook tui" => _ = Terminal::of_size(&shell, 80, 24).sees("? help"),

@@ -28,6 +28,7 @@ mod keys;
 mod limits;
 mod main_job;
 mod masking;
+mod mcp;
 mod mongo;
 mod mongo_changes;
 mod mongo_reads;

@@ -6,12 +6,14 @@
 mod discover;
 mod dotenv;
 mod properties;
+mod server;
 mod spring;
 #[cfg(test)]
 mod tests;
 mod yaml;
 
 pub(crate) use discover::words;
+pub use server::server;
 
 use crate::{Address, Connection, Env, Invalid, Name, Password};
 use secrecy::SecretString;

@@ -57,7 +57,7 @@ impl Api {
     ) -> Result<Token, Fault> {
         let failed = |why: String| Fault::Outage(format!("no token could be had: {why}"));
         let (client, mut why) = (
-            self.client_for(&url.parse().map_err(|_| failed("token_url is no URL".into()))?, true).await?,
+            self.login.http_client(&url.parse().map_err(|_| failed("token_url is no URL".into()))?, true).await?,
             String::new(),
         );
         let encoded = |text: &str| byte_serialize(text.as_bytes()).collect::<String>();

@@ -8,8 +8,8 @@ use gaterook_api::effect::Preview;
 use gaterook_api::{Class, State};
 use gaterook_config::http::Auth;
 use gaterook_core::{Action, Budget, Fault, Heard, Output, Permit, Report};
-use gaterook_net::outbound::{Guard, because};
-use gaterook_net::{Login, Tls, TlsMode};
+use gaterook_net::Login;
+use gaterook_net::outbound::because;
 use reqwest::header::{CONTENT_TYPE, HeaderMap, LOCATION};
 use reqwest::{Client, Method, Response, StatusCode};
 use secrecy::SecretString;
@@ -39,31 +39,13 @@ pub struct Exchange {
 }
 
 impl Api {
-    pub fn guard(&self, url: &Url, is_named: bool) -> Guard {
-        Guard { is_named, is_own_port: url.port_or_known_default() == self.login.access.own_port }
-    }
-
-    /// The connection's CA and certificate are only for hosts that the operator named.
-    pub async fn client_for(&self, url: &Url, is_named: bool) -> Result<Client, Fault> {
-        let guard = self.guard(url, is_named);
-        guard.check_url(url).map_err(Fault::Rejected)?;
-        let tls = match is_named && self.login.tls.mode != TlsMode::Disable {
-            true => self.login.tls_config().await,
-            false => {
-                Tls::new(TlsMode::VerifyFull, None).map_err(std::io::Error::other).and_then(|tls| tls.config(None))
-            }
-        };
-        let client = guard.client(tls.map_err(|cause| Fault::Outage(cause.to_string()))?, self.login.connect_timeout);
-        client.build().map_err(|cause| Fault::Outage(because(cause)))
-    }
-
     /// With the secret that it carries. A change has a link of its own, since a pooled one that has died leaves a doubt.
     async fn prepare(
         &self,
         request: &Request,
         changes: bool,
     ) -> Result<(Client, reqwest::Request, Option<SecretString>), Fault> {
-        let new = || self.client_for(&self.base, true);
+        let new = || self.login.http_client(&self.base, true);
         let client = if changes { new().await? } else { self.pooled.get_or_try_init(new).await?.clone() };
         let mut headers = request.headers.clone();
         headers.extend(self.headers.clone());
@@ -80,8 +62,13 @@ impl Api {
         loop {
             let response = match &foreign {
                 Some(url) => {
-                    let sent =
-                        self.client_for(url, false).await?.request(request.method.clone(), url.clone()).send().await;
+                    let sent = self
+                        .login
+                        .http_client(url, false)
+                        .await?
+                        .request(request.method.clone(), url.clone())
+                        .send()
+                        .await;
                     sent.map_err(|cause| Fault::Rejected(format!("its redirect was not followed: {}", because(cause))))?
                 }
                 None => {

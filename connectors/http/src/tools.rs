@@ -7,7 +7,7 @@ use crate::send::{Api, Exchange};
 use async_trait::async_trait;
 use gaterook_api::{Checkup, Class};
 use gaterook_config::http::Auth;
-use gaterook_config::{Address, Connection, Invalid, Name, Server};
+use gaterook_config::{Connection, Invalid, Name, Server};
 use gaterook_core::{Arguments, Connector, Effect, Fault, Freshness, Kind, Param, Plan, Tool, kept};
 use gaterook_net::{Access, Login};
 use reqwest::header::HeaderName;
@@ -54,10 +54,7 @@ pub fn connector(
 ) -> Result<Arc<dyn Connector>, Invalid> {
     let (login, http) =
         (Login::new(server, connection, access)?.taking(&[])?, connection.http.clone().unwrap_or_default());
-    let mut bare = server.clone();
-    (bare.user, bare.options) = (None, Default::default());
-    let base: Url =
-        Address::Server(bare).to_string().parse().map_err(|_| Invalid::new("the URL's host is not valid"))?;
+    let base = login.base_url()?;
     let auth = http.auth.clone().unwrap_or(if login.user.is_empty() { Auth::Bearer } else { Auth::Basic });
     let mut fixed = Request::new(Method::GET, Path::parse("/").map_err(Invalid)?);
     for (header, value) in &http.headers {
@@ -79,7 +76,7 @@ pub fn connector(
         token: Default::default(),
         pooled: Default::default(),
     };
-    let check = |url: &Url| api.guard(url, true).check_url(url).map_err(Invalid);
+    let check = |url: &Url| api.login.guard(url, true).check_url(url).map_err(Invalid);
     check(&api.base)?;
     match &api.auth {
         Auth::Header(header) if HeaderName::try_from(header).is_err() => {

@@ -1,5 +1,8 @@
 //! The guard on where HTTP may go. It checks the addresses that are dialled, so no name or redirect gets round it.
 
+use crate::{Login, Tls, TlsMode};
+use gaterook_config::{Address, Invalid};
+use gaterook_core::Fault;
 use reqwest::dns::{Name, Resolve, Resolving};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
@@ -78,7 +81,7 @@ impl Guard {
     }
 
     /// One that follows no redirect, repeats no request, and heeds no proxy setting.
-    pub fn client(self, tls: rustls::ClientConfig, connect_timeout: Duration) -> reqwest::ClientBuilder {
+    fn client(self, tls: rustls::ClientConfig, connect_timeout: Duration) -> reqwest::ClientBuilder {
         reqwest::Client::builder()
             .dns_resolver(self)
             .tls_backend_preconfigured(tls)
@@ -87,6 +90,33 @@ impl Guard {
             .retry(reqwest::retry::never())
             .no_proxy()
             .user_agent("gaterook")
+    }
+}
+
+impl Login {
+    /// With no user and no options.
+    pub fn base_url(&self) -> Result<Url, Invalid> {
+        let mut bare = self.server.clone();
+        (bare.user, bare.options) = (None, Default::default());
+        Address::Server(bare).to_string().parse().map_err(|_| Invalid::new("the URL's host is not valid"))
+    }
+
+    pub fn guard(&self, url: &Url, is_named: bool) -> Guard {
+        Guard { is_named, is_own_port: url.port_or_known_default() == self.access.own_port }
+    }
+
+    /// The connection's CA and certificate are only for hosts that the operator named.
+    pub async fn http_client(&self, url: &Url, is_named: bool) -> Result<reqwest::Client, Fault> {
+        let guard = self.guard(url, is_named);
+        guard.check_url(url).map_err(Fault::Rejected)?;
+        let tls = match is_named && self.tls.mode != TlsMode::Disable {
+            true => self.tls_config().await,
+            false => {
+                Tls::new(TlsMode::VerifyFull, None).map_err(std::io::Error::other).and_then(|tls| tls.config(None))
+            }
+        };
+        let client = guard.client(tls.map_err(|cause| Fault::Outage(cause.to_string()))?, self.connect_timeout);
+        client.build().map_err(|cause| Fault::Outage(because(cause)))
     }
 }
 

@@ -53,6 +53,11 @@ impl Home {
         self.path.join("daemon.log")
     }
 
+    /// Where local MCP servers keep their own files: beside the home, so that none of them has a way into it.
+    pub fn servers(&self) -> PathBuf {
+        self.path().with_file_name(format!("{}-servers", self.path().file_name().unwrap_or_default().display()))
+    }
+
     pub fn store(&self) -> PathBuf {
         self.path.join("gaterook.db")
     }

@@ -3,9 +3,10 @@
 use crate::audit::{Finding, Record, Verification};
 use crate::search::{Cursor, Filter, Insights, Page};
 use crate::{
-    Allowance, CallId, ChangesView, Checkup, Explanation, Pausable, Reach, RequestView, Routine, SetupView, Sighting,
-    StatusView, TokenView,
+    Allowance, CallId, ChangesView, Checkup, Explanation, Pausable, Published, Reach, RequestView, Routine, SetupView,
+    Sighting, StatusView, TokenView,
 };
+use gaterook_config::mcp::Offer;
 use gaterook_config::{Config, Name, Period, ToolRef};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -73,6 +74,12 @@ routes! {
     Operator "/v1/connection/routine" ShowRoutine { pub connection: Name, pub name: String } -> Routine;
     /// With no `new`, the daemon makes one up, and nobody ever sees it.
     Operator "/v1/connection/rotate-password" RotatePassword { pub connection: Name, pub new: Option<String> } -> ChangesView;
+    /// Starts the server, if it is a local one.
+    Operator "/v1/mcp/offer" ShowOffer { pub name: Name } -> Offer;
+    /// Answers with the page on which to sign in.
+    Operator "/v1/mcp/sign-in/start" StartSignIn { pub name: Name, pub redirect_uri: String } -> String;
+    Operator "/v1/mcp/sign-in/finish" FinishSignIn { pub name: Name, pub callback: String } -> ();
+    Operator "/v1/mcp/registry" SearchRegistry { pub registry: String, pub text: String } -> Vec<Published>;
     Operator "/v1/secret/set" SetSecret { pub name: Name, pub value: String, pub must_exist: bool } -> ChangesView;
     Operator "/v1/secret/remove" RemoveSecret { pub name: Name } -> ChangesView;
     /// A connection that has no login, or whose server cannot be asked, answers null.

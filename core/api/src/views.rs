@@ -43,6 +43,8 @@ words! {
         Unavailable = "unavailable",
         CircuitOpen = "circuit-open",
         Paused = "paused",
+        /// Its server no longer defines the tool as it was reviewed.
+        Unreviewed = "unreviewed",
         ProdSeparation = "prod-separation",
         Forbidden = "forbidden",
         ReadingTool = "reading-tool",
@@ -173,6 +175,23 @@ pub struct SetupView {
     /// Of the connections that have been used since they were set up or the daemon started.
     pub health: BTreeMap<Name, Health>,
     pub secrets: Vec<SecretView>,
+    /// For each MCP server, the tools that were last found new, changed or gone.
+    #[serde(default)]
+    pub unreviewed: BTreeMap<Name, BTreeSet<Name>>,
+    /// For each local one, what holds it in.
+    #[serde(default)]
+    pub containment: BTreeMap<Name, Vec<String>>,
+}
+
+/// An MCP server in a registry.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Published {
+    pub name: String,
+    pub version: String,
+    pub description: String,
+    pub is_deprecated: bool,
+    /// As an AI app would have it. None if it is neither on npm or PyPI, nor at a Streamable HTTP URL.
+    pub entry: Option<Value>,
 }
 
 /// How the last exchange with a server went.

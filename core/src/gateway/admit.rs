@@ -3,6 +3,7 @@
 use super::{Call, Gateway, Refusal, UnknownTool, builtin};
 use crate::catalog::{Route, Scope};
 use crate::mask::Pass;
+use crate::permit::Listener;
 use crate::reply::shorten;
 use crate::throttle::{Meter, Slot};
 use crate::tool::{AGAIN, CONNECTION, NOTE};
@@ -67,8 +68,7 @@ impl<'a> Attempt<'a> {
     }
 
     pub fn authenticate(&self) -> Result<&'a Scope, Refusal> {
-        let client = self.catalog.valid_client(self.call.client);
-        client.and_then(|client| self.catalog.scopes.get(&client.endpoint)).ok_or_else(Refusal::invalid_client)
+        self.catalog.scope_of(self.call.client).ok_or_else(Refusal::invalid_client)
     }
 
     pub fn receipt(&self, decision: Decision, reason: Option<&str>) -> Receipt {
@@ -101,6 +101,11 @@ impl<'a> Attempt<'a> {
         }
     }
 
+    /// Only another MCP server has progress to tell of.
+    pub fn listener(&self, route: &Route) -> Option<Listener> {
+        Some((self.call.progress.clone().filter(|_| route.tool.is_foreign())?, self.masker.clone()))
+    }
+
     pub fn route(&mut self, scope: &'a Scope) -> Result<&'a Arc<Route>, Refusal> {
         let route = self.find_route(scope)?;
         self.connection = Some(route.upstream.name.clone());
@@ -119,7 +124,7 @@ impl<'a> Attempt<'a> {
         let names = |listed: &mut dyn Iterator<Item = &Arc<Route>>| {
             listed.map(|route| route.upstream.name.as_str()).collect::<Vec<_>>().join(", ")
         };
-        match self.call.arguments.get(CONNECTION.name).and_then(Value::as_str) {
+        match self.call.arguments.get(CONNECTION.name).and_then(Value::as_str).filter(|_| !first.tool.is_foreign()) {
             Some(name) => offering.find(|route| route.upstream.name.as_str() == name).ok_or_else(|| {
                 let why =
                     format!("there is no connection `{name}` for {tool} here; use one of: {}", names(&mut listed));
@@ -140,9 +145,11 @@ impl Gateway {
             return Err(Refusal::by_rule(rule, &route, None));
         }
 
-        let arguments = Arguments::check(route.tool.routed_params(), &attempt.call.arguments).map_err(Refusal::bad)?;
-        let (note, again) = (arguments.text(&NOTE).map(str::to_owned), arguments.flag(&AGAIN));
-        let arguments = self.recall_tags(attempt.call.client, route.tool, arguments.own()).map_err(Refusal::bad)?;
+        let mut arguments =
+            Arguments::check(route.tool.routed_params(), &attempt.call.arguments).map_err(Refusal::bad)?;
+        let added = arguments.take_added(route.tool);
+        let (note, again) = (added.text(&NOTE).map(str::to_owned), added.flag(&AGAIN));
+        let arguments = self.recall_tags(attempt.call.client, route.tool, arguments).map_err(Refusal::bad)?;
         let breaker = &route.upstream.breaker;
         breaker.admit(attempt.started.into_std()).map_err(|(wait, why)| Refusal::circuit_open(&route, wait, &why))?;
 
@@ -188,9 +195,13 @@ impl Gateway {
     ) -> Result<Arguments, String> {
         const MAX_TAGS: usize = 100;
         let mut tags = std::collections::BTreeMap::new();
-        for param in tool.params {
-            let nested =
-                arguments.json(param).filter(|value| value.is_object() || value.is_array()).map(Value::to_string);
+        for param in tool.params.iter().take(if tool.is_foreign() { 1 } else { usize::MAX }) {
+            let nested = match tool.is_foreign() {
+                true => Some(arguments.all().to_string()),
+                false => {
+                    arguments.json(param).filter(|value| value.is_object() || value.is_array()).map(Value::to_string)
+                }
+            };
             for marker in markers(nested.as_deref().or(arguments.text(param)).unwrap_or_default()) {
                 if !marker.contains(':') {
                     return Err(format!("{marker} stands for a hidden value and is not the value; leave it out"));

@@ -2,8 +2,8 @@
 
 use super::read::Outcome;
 use super::stored::{LONGEST_HOLD, status_reply};
-use super::{Attempt, Gateway, Refusal};
-use crate::catalog::{Route, Scope};
+use super::{Attempt, Gateway, Refusal, search};
+use crate::catalog::{MAX_LISTED, Route, Scope};
 use crate::{Arguments, Decision, Effect, Kind, Listing, Output, Param, Reply, Tool};
 use gaterook_api::audit::{Actor, Event};
 use gaterook_api::{Rule, State, Verdict};
@@ -40,7 +40,7 @@ static TOOLS: [Tool; 2] = [
 const RUN: Decision = Decision { verdict: Verdict::Run, rule: Rule::BuiltIn };
 
 pub(super) fn find(name: &str) -> Option<&'static Tool> {
-    TOOLS.iter().find(|tool| tool.name == name)
+    TOOLS.iter().chain([&search::SEARCH, &search::CALL]).find(|tool| tool.name == name)
 }
 
 pub(super) fn names() -> impl Iterator<Item = &'static str> {
@@ -55,12 +55,16 @@ impl Gateway {
     pub(super) async fn builtin(&self, attempt: &Attempt<'_>, scope: &Scope, tool: &Tool) -> Result<Reply, Refusal> {
         self.charge(attempt, scope, &[])?;
         let arguments = Arguments::check(tool.params.iter(), &attempt.call.arguments).map_err(Refusal::bad)?;
-        if tool.name != LIST_CONNECTIONS {
-            return self.approval_status(attempt, scope, &arguments).await;
-        }
+        let output = match tool.name {
+            LIST_CONNECTIONS => Output::Document(Map::from_iter([("connections".into(), connections(scope))])),
+            name if name == search::SEARCH.name => {
+                Output::Reviewed(Map::from_iter([("tools".into(), search::found(scope, &arguments))]))
+            }
+            name if name == search::CALL.name => return Err(Refusal::bad("call_tool cannot call itself".into())),
+            _ => return self.approval_status(attempt, scope, &arguments).await,
+        };
         self.record(attempt, RUN, None).await?;
-        let output = Ok(Output::Document(Map::from_iter([("connections".into(), connections(scope))])));
-        let outcome = Outcome::new(&attempt.masker, output, &scope.levels.limits, attempt.started);
+        let outcome = Outcome::new(&attempt.masker, Ok(output), &scope.levels.limits, attempt.started);
         let is_error = outcome.completion.state != State::Completed;
         self.audit.note(attempt.id, Event::Result(outcome.completion));
         Ok(Reply { text: outcome.text, is_error })
@@ -93,8 +97,9 @@ fn connections(scope: &Scope) -> Value {
     let routes: Vec<_> = scope.listed().collect();
     let describe = |routes: &[&Arc<Route>]| {
         let (first, upstream) = (routes[0], &routes[0].upstream);
-        let modes: Map<_, _> =
-            routes.iter().map(|route| (route.tool.name.into(), json!(route.standing().mode))).collect();
+        let mode = |route: &&Arc<Route>| (route.tool.name.to_owned(), json!(route.standing().mode));
+        let modes =
+            if routes.len() > MAX_LISTED { routes.len().into() } else { Value::from_iter(routes.iter().map(mode)) };
         let mut described = json!({
             "name": upstream.name,
             "kind": upstream.kind,

@@ -13,22 +13,25 @@ mod preview;
 mod read;
 mod refusal;
 mod review;
+mod search;
 mod stored;
 mod undo;
 
 pub(crate) use journal::Journal;
 
+use crate::catalog::Scope;
 use crate::mask::Recall;
 use crate::throttle::Throttle;
-use crate::{Approvals, Audit, Catalog, ClientId, Listing, MAX_WAITING, Reply, Request};
+use crate::{Approvals, Audit, Catalog, ClientId, Listing, MAX_WAITING, Progress, Reply, Request};
 use admit::{Admitted, Attempt};
 use gaterook_api::{CallId, RequestView, TraceId, Verdict};
+use gaterook_config::Name;
 use parking_lot::Mutex;
 use refusal::Refusal;
 use serde_json::{Map, Value};
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
-use tokio::sync::{Notify, broadcast, watch};
+use tokio::sync::{Notify, broadcast, mpsc, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -67,6 +70,7 @@ pub struct Call {
     pub arguments: Map<String, Value>,
     pub trace: Option<TraceId>,
     pub cancel: CancellationToken,
+    pub progress: Option<mpsc::Sender<Progress>>,
 }
 
 /// MCP wants this as a protocol error rather than a tool's result.
@@ -102,7 +106,7 @@ impl Gateway {
     }
 
     pub async fn call(self: &Arc<Self>, call: Call) -> Result<Reply, UnknownTool> {
-        let catalog = self.catalog();
+        let (catalog, call) = (self.catalog(), search::unwrapped(call));
         let mut attempt = Attempt::new(&catalog, &call)?;
         let mut reply = match self.attempt(&mut attempt).await {
             Ok(reply) => reply,
@@ -130,9 +134,15 @@ impl Gateway {
 
     /// What a client may call now. A revoked one has nothing.
     pub fn tools(&self, client: ClientId) -> Vec<Listing> {
+        let listings = |scope: &Scope| if scope.is_searched() { search::listings() } else { scope.listings(|_| true) };
+        self.catalog().scope_of(client).map_or_else(Vec::new, |scope| [builtin::listings(), listings(scope)].concat())
+    }
+
+    /// The connections on which a client may call a tool.
+    pub fn offering(&self, client: ClientId, tool: &str) -> Vec<Name> {
         let catalog = self.catalog();
-        let scope = catalog.valid_client(client).and_then(|client| catalog.scopes.get(&client.endpoint));
-        scope.map_or_else(Vec::new, |scope| [builtin::listings(), scope.listings()].concat())
+        let routes = catalog.scope_of(client).into_iter().flat_map(Scope::listed);
+        routes.filter(|route| route.tool.name == tool).map(|route| route.upstream.name.clone()).collect()
     }
 
     pub fn catalog(&self) -> Arc<Catalog> {

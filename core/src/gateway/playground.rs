@@ -51,7 +51,14 @@ impl Gateway {
     ) -> Result<Call, Failure> {
         match &self.catalog().scopes {
             scopes if !scopes.contains_key(&endpoint) => Err(Failure::missing("endpoint", &endpoint, scopes.keys())),
-            _ => Ok(Call { client: ClientId::playground(&endpoint), tool, arguments, trace: None, cancel }),
+            _ => Ok(Call {
+                client: ClientId::playground(&endpoint),
+                tool,
+                arguments,
+                trace: None,
+                cancel,
+                progress: None,
+            }),
         }
     }
 }

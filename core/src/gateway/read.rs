@@ -19,14 +19,21 @@ impl Gateway {
     pub(super) async fn read(&self, attempt: &Attempt<'_>, admitted: Admitted) -> Result<Reply, Refusal> {
         let Admitted { route, plan, decision, budget, slot, .. } = admitted;
         let reason = (plan.class != Class::Read).then_some(&*plan.reason);
-        let durable = self.audit.commit(attempt.id, attempt.receipt(decision, reason)).await?;
-        let result = plan.action.execute(Permit::new(Recorded(()), plan.class, budget)).await;
+        let mut durable = Some(self.audit.commit(attempt.id, attempt.receipt(decision, reason)).await?);
+        let listener = attempt.listener(&route);
+        // Progress is a result too.
+        if let Some(durable) = durable.take_if(|_| listener.is_some()) {
+            durable.wait().await?;
+        }
+        let result = plan.action.execute(Permit::new(Recorded(()), plan.class, budget).telling(listener)).await;
         drop(slot);
         route.upstream.breaker.observe(&result, Instant::now().into_std());
 
         let masker = &attempt.masker;
         let Outcome { mut text, completion } = Outcome::new(masker, result, &route.limits, attempt.started);
-        durable.wait().await?;
+        if let Some(durable) = durable {
+            durable.wait().await?;
+        }
         let is_error = completion.state != State::Completed;
         if is_error {
             let given = std::mem::take(&mut text.given);

@@ -66,6 +66,9 @@ impl Refusal {
         let because = plan.map_or(String::new(), |plan| format!(" ({})", plan.reason));
         let why = match rule {
             Rule::Paused => format!("the operator has paused access to `{connection}`; try later, or ask them"),
+            Rule::Unreviewed => {
+                format!("its server has changed {tool}, so it is withheld until the operator has reviewed that")
+            }
             Rule::ModeOff => format!("{tool} is switched off for `{connection}`; see list_connections for what is on"),
             Rule::ProdSeparation => format!("`{connection}` and this endpoint are not both prod"),
             Rule::ReadOnlyEndpoint => {

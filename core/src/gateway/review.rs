@@ -70,7 +70,7 @@ impl Gateway {
             return Err(self.already_decided(id).await);
         }
         self.moved.notify_waiters();
-        let finished = self.start(Recorded(()), request, route, plan, allow).await;
+        let finished = self.start(Recorded(()), request, route, plan, allow, None).await;
         Ok(finished.map_err(|panic| FailureKind::Failed.because(panic))?.view(&self.catalog().masker))
     }
 

@@ -3,6 +3,7 @@
 use super::read::Outcome;
 use super::{Admitted, Attempt, Gateway, Journal, Recorded, Refusal};
 use crate::catalog::Route;
+use crate::permit::Listener;
 use crate::{
     Budget, Decision, Fault, MAX_WAITING, Masked, Masker, PLAYGROUND, Permit, Plan, Reply, Request, StoreError,
     Submitted, Terms,
@@ -41,7 +42,14 @@ impl Gateway {
         let (request, repeat) = match self.approvals.submit(request.clone(), receipt).await? {
             Submitted::Stored => {
                 if request.state == State::Running {
-                    self.start(Recorded(()), request.clone(), route.clone(), plan, Allowance::default());
+                    self.start(
+                        Recorded(()),
+                        request.clone(),
+                        route.clone(),
+                        plan,
+                        Allowance::default(),
+                        attempt.listener(&route),
+                    );
                 } else {
                     self.preview_soon(request.id);
                     let _ = self.arrivals.send(request.view(&attempt.masker));
@@ -101,6 +109,7 @@ impl Gateway {
         route: Arc<Route>,
         plan: Plan,
         allow: Allowance,
+        listener: Option<Listener>,
     ) -> JoinHandle<Request> {
         let gateway = self.clone();
         self.running.spawn(async move {
@@ -123,7 +132,11 @@ impl Gateway {
                 let _slot = gateway.enter(&route, &budget).await?;
                 // The wait for a slot may have been long.
                 gateway.recheck(&request).map_err(|obstacle| Fault::Invalid(obstacle.to_string()))?;
-                plan.action.execute(Permit::new(proof, plan.class, budget).for_change(terms, journal.clone())).await
+                plan.action
+                    .execute(
+                        Permit::new(proof, plan.class, budget).for_change(terms, journal.clone()).telling(listener),
+                    )
+                    .await
             };
             let result = result.await;
             route.upstream.breaker.observe(&result, Instant::now().into_std());

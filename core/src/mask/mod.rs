@@ -136,6 +136,12 @@ impl Masker {
         }
     }
 
+    pub fn holds_a_secret(&self, bytes: &[u8]) -> bool {
+        let mut spans = Vec::new();
+        self.find_secrets(bytes, &mut spans);
+        !spans.is_empty()
+    }
+
     fn find_secrets(&self, text: &[u8], spans: &mut Vec<Span>) {
         self.rules.secrets.find(text, spans);
         self.learnt.find(text, spans);

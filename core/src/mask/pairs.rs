@@ -48,7 +48,8 @@ fn field(text: &[u8], separator: usize) -> Option<Range<usize>> {
         _ if before(text, separator, 1) == b'"' || b"\"'\\{[".contains(&byte_at(text, start)) => {
             value(text, separator, start, Meaning::Credential)
         }
-        _ => line_value(text, name, start).or_else(|| Some(until(b"&\n\0"))),
+        b':' => line_value(text, name, start).or_else(|| Some(until(b"\n\0"))),
+        _ => Some(until(b"&\n\0")),
     }
 }
 

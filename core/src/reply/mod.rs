@@ -1,6 +1,7 @@
 //! The only way from a connector's output, or from any message, to a client: mask, then bound.
 
 mod page;
+mod relayed;
 
 use crate::mask::scan;
 use crate::mask::{Given, Pass};
@@ -24,20 +25,26 @@ pub struct Masked {
     /// How many values were masked.
     pub(crate) count: usize,
     pub(crate) given: Given,
+    /// Its member `relayed` is the result of another MCP server.
+    is_relayed: bool,
 }
 
 impl Masked {
     fn of(json: String, pass: Pass<'_>) -> Self {
-        Self { json, count: pass.count, given: pass.given }
+        Self { json, count: pass.count, given: pass.given, is_relayed: false }
     }
 
     /// For text that holds nothing to mask, or that was masked before it was stored.
     fn fixed(json: String) -> Self {
-        Self { json, count: 0, given: Given::default() }
+        Self { is_relayed: json.starts_with(r#"{"relayed":"#), json, count: 0, given: Given::default() }
     }
 
     pub fn as_str(&self) -> &str {
         &self.json
+    }
+
+    pub fn is_relayed(&self) -> bool {
+        self.is_relayed
     }
 
     pub fn into_string(self) -> String {
@@ -62,7 +69,14 @@ impl Masked {
         let limit = Limit { stated: max_bytes, room: max_bytes as usize - HEADING_BYTES };
         match output {
             Output::Rows(table) => or_withheld(|| Self::table(masker, table, limit)),
-            Output::Document(document) => or_withheld(|| Self::document(masker, document, limit)),
+            Output::Document(document) => or_withheld(|| {
+                let (mut document, mut pass) = (Value::Object(document), Pass::new(masker));
+                pass.value(&mut document);
+                Self::document(pass, document, limit)
+            }),
+            Output::Reviewed(tools) => Self::document(Pass::new(masker), masker.secrets_only_in(tools.into()), limit),
+            Output::Relayed(result) => Ok(or_withheld(|| Ok(Self::relayed(masker, result, limit)))
+                .unwrap_or_else(|why| Self::cut_short(&why.to_string()))),
             Output::Page(page) => or_withheld(|| Self::page(masker, page, limit)),
             Output::Excerpt(excerpt) => or_withheld(|| Self::excerpt(masker, &excerpt, limit)),
             Output::Report(report) => Ok(or_withheld(|| Ok(Self::report(masker, report, limit)))
@@ -112,6 +126,7 @@ impl Masked {
             self.json.push_str(&more.json[1..]);
         }
         self.count += more.count;
+        self.is_relayed |= more.is_relayed;
         self
     }
 
@@ -170,10 +185,7 @@ impl Masked {
     }
 
     /// Drops items from the end of its longest list until the document fits.
-    fn document(masker: &Masker, document: Map<String, Value>, limit: Limit) -> Result<Self, Fault> {
-        let mut document = Value::Object(document);
-        let mut pass = Pass::new(masker);
-        pass.value(&mut document);
+    fn document(pass: Pass<'_>, mut document: Value, limit: Limit) -> Result<Self, Fault> {
         let mut whole = true;
         loop {
             let mut masked = Self::fixed(document.to_string());

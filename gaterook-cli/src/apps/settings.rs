@@ -57,6 +57,34 @@ impl Settings {
         Ok(places.filter_map(|place| place[self.app.table()].as_object().cloned()).flatten().collect())
     }
 
+    /// Without those of its projects.
+    pub fn own_servers(&self) -> Result<Vec<(String, Value)>, Failure> {
+        Ok(self.whole()?[self.app.table()].as_object().cloned().into_iter().flatten().collect())
+    }
+
+    /// The servers in a piece of any app's settings, as people copy it: whole, the table alone, or with no braces around it.
+    pub fn snippet(text: &str) -> Result<Vec<(String, Value)>, Failure> {
+        let text = text.trim_start_matches(BOM).trim();
+        let text = text
+            .strip_prefix("```")
+            .and_then(|rest| rest.split_once('\n'))
+            .map_or(text, |(_, rest)| rest.trim_end_matches('`').trim());
+        let (app, text) = match text.chars().next() {
+            Some('"') => (App::Cursor, format!("{{{text}\n}}")),
+            Some('{' | '/') => (App::Cursor, text.into()),
+            _ => (App::Codex, text.into()),
+        };
+        let whole = Self { app, path: "the snippet".into(), text }.whole()?;
+        let whole = whole.get("mcp").filter(|inner| inner.get("servers").is_some()).unwrap_or(&whole);
+        let table =
+            <App as clap::ValueEnum>::value_variants().iter().find_map(|app| whole.get(app.table())).unwrap_or(whole);
+        match table.as_object().filter(|all| !all.is_empty() && all.values().all(Value::is_object)) {
+            Some(all) => Ok(all.clone().into_iter().collect()),
+            None => Err(FailureKind::Invalid
+                .because(r#"the snippet has no named server, as in {"mcpServers": {"NAME": {"command": …}}}"#)),
+        }
+    }
+
     pub fn projects(&self) -> Result<Vec<PathBuf>, Failure> {
         Ok(self.whole()?["projects"].as_object().into_iter().flat_map(|all| all.keys()).map(PathBuf::from).collect())
     }

@@ -241,5 +241,5 @@ fn row(request: &RequestView) -> [String; 6] {
     };
     let (id, client, class) = (request.id.to_string(), request.client.to_string(), request.class.to_string());
     let connection = format!("{} ({})", request.connection, show::env(request.env));
-    [id, state, client, connection, class, show::gist(&request.arguments, 70)]
+    [id, state, client, connection, class, show::action(request, 70)]
 }

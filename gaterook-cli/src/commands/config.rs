@@ -45,7 +45,12 @@ impl Command {
             Self::Export => {
                 let config = context.call(&ShowSetup {})?.config;
                 let text = config.to_toml()?;
-                context.print(&config, |_| text.trim_end().into())
+                if context.options.json || std::io::IsTerminal::is_terminal(&std::io::stdout()) {
+                    return context.print(&config, |_| text.trim_end().into());
+                }
+                // A file must have every character as it is.
+                crate::terminal::write_out(text.as_bytes());
+                Ok(())
             }
             Self::Check { file } => {
                 gaterookd::task::<()>(&context.home, &["check".as_ref(), "--".as_ref(), file.as_ref()], None)?;

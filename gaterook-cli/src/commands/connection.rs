@@ -134,7 +134,12 @@ impl Command {
                 let all: Vec<_> = setup.config.connections.iter().map(|(name, c)| view(&setup, name, c)).collect();
                 let row = |(name, connection): (&Name, &Connection)| {
                     let state = state(&setup, Pausable::Connection(name.clone()));
-                    [name.to_string(), show::env(connection.env).into(), state.into(), connection.url.to_string()]
+                    [
+                        name.to_string(),
+                        show::env(connection.env).into(),
+                        state.into(),
+                        show::one_line(&connection.target(), 200),
+                    ]
                 };
                 let (rows, empty) = (setup.config.connections.iter().map(row), "There are no connections.");
                 context.print(&all, |_| table(["NAME", "ENV", "STATE", "URL"], rows, empty))
@@ -299,11 +304,15 @@ fn edit(context: &Context, name: &Name, url: Option<String>, ask: bool, settings
 
 /// A pasted production URL must never silently get dev's rules.
 pub fn env_for(given: Option<Env>, url: &Address) -> Result<Option<Env>, Failure> {
-    if given.is_some() || url.is_local() {
+    if given.is_some() || url.is_local() && !url.is_command() {
         return Ok(given);
     }
-    let answer = terminal::ask(&format!("Is {url} dev, stage or prod? "))?;
-    let missing = || FailureKind::Usage.because("the server is not on this machine, so pass --env dev, stage or prod");
+    let (what, why) = match url.is_command() {
+        true => ("what it reaches".into(), "a command may reach anything"),
+        false => (url.to_string(), "the server is not on this machine"),
+    };
+    let answer = terminal::ask(&format!("Is {what} dev, stage or prod? "))?;
+    let missing = || FailureKind::Usage.because(format!("{why}, so pass --env dev, stage or prod"));
     Ok(Some(answer.ok_or_else(missing)?.parse()?))
 }
 
@@ -377,6 +386,10 @@ fn answers(name: &Name, server: &str) -> String {
 fn view(setup: &SetupView, name: &Name, connection: &Connection) -> Value {
     let mut view = json!(connection);
     view["name"] = json!(name);
+    if connection.is_mcp() {
+        (view["unreviewed"], view["containment"]) =
+            (json!(setup.unreviewed.get(name)), json!(setup.containment.get(name)));
+    }
     view["state"] = state(setup, Pausable::Connection(name.clone())).into();
     view
 }

@@ -51,6 +51,9 @@ pub struct Settings {
     /// Refuse everything but proven reads; --read-only=false lifts it
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
     read_only: Option<bool>,
+    /// Past 40 tools, list one to search them and one to call them
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    search_tools: Option<bool>,
     /// Tighten a limit, as in max_rows=50; KEY= unsets it
     #[arg(long, value_name = "KEY=VALUE")]
     limit: Vec<String>,
@@ -141,6 +144,7 @@ impl ModeCommand {
 impl Settings {
     fn apply_to(&self, endpoint: &mut Endpoint) -> Done {
         endpoint.env = self.env.unwrap_or(endpoint.env);
+        endpoint.search_tools = self.search_tools.unwrap_or(endpoint.search_tools);
         endpoint.read_only = self.read_only.unwrap_or(endpoint.read_only);
         set_limits(&mut endpoint.limits, &self.limit)
     }

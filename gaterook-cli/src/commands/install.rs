@@ -62,6 +62,10 @@ pub fn into_app(context: &Context, app: App, endpoint: &Name, is_agreed: bool) -
     Entry::new(app, &Place::default())?.install(context, Some(endpoint), is_agreed)
 }
 
+pub fn into_file(context: &Context, app: App, file: &std::path::Path, endpoint: &Name) -> Result<String, Failure> {
+    Entry::new(app, &Place { name: None, file: Some(file.into()) })?.install(context, Some(endpoint), false)
+}
+
 pub fn uninstall(context: &Context, app: App, place: &Place) -> Done {
     let entry = Entry::new(app, place)?;
     let (client, edit) = (&entry.client, entry.edit(context, None));

@@ -29,7 +29,7 @@ pub fn listing(app: &App) -> Listing {
             }
             state => style::state(state),
         };
-        let what = request.undoes.map_or_else(|| show::gist(&request.arguments, 200), |id| format!("undo of {id}"));
+        let what = request.undoes.map_or_else(|| show::action(request, 200), |id| format!("undo of {id}"));
         let client = if request.undoes.is_some() { "you".into() } else { request.client.to_string() };
         let cells = [client, request.connection.to_string(), what].map(Span::raw);
         (Subject::Call(request.id), [state, style::env(request.env)].into_iter().chain(cells).collect())

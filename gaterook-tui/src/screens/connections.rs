@@ -2,7 +2,7 @@ use super::{Focus, Listing, Subject, Tab, overview};
 use crate::app::App;
 use crate::dialog::{Field, Form};
 use crate::draw::style;
-use gaterook_api::routes::TestConnection;
+use gaterook_api::routes::{ShowOffer, TestConnection};
 use gaterook_api::{Failure, FailureKind, Pausable, show};
 use gaterook_config::{Connection, Env, Name, Password};
 
@@ -12,12 +12,21 @@ const UNCHOSEN: &str = "choose";
 pub fn listing(app: &App) -> Listing {
     let setup = &app.data.setup;
     let row = |(name, connection): (&Name, &Connection)| {
-        let state = style::switch(show::state(setup, Pausable::Connection(name.clone())));
+        let state = style::switch(match show::state(setup, Pausable::Connection(name.clone())) {
+            "active" if setup.unreviewed.contains_key(name) => "to review",
+            state => state,
+        });
         let health = style::health(setup.health.get(name));
         let health = health.clone().content(show::one_line(&health.content, 12));
         (
             Subject::Named(name.clone()),
-            vec![name.to_string().into(), style::env(connection.env), state, health, connection.url.to_string().into()],
+            vec![
+                name.to_string().into(),
+                style::env(connection.env),
+                state,
+                health,
+                show::one_line(&connection.target(), 200).into(),
+            ],
         )
     };
     let listing = Listing::new(
@@ -34,6 +43,20 @@ pub fn focus(app: &App, subject: Option<&Subject>, focus: &mut Focus) -> Option<
     let (connection, tested) = (setup.config.connections.get(name)?, name.clone());
     focus.key('t', "test", move |app| test(app, tested));
     overview::switch(app, focus, ('p', ["pause", "resume"]), Pausable::Connection(name.clone()));
+    if connection.is_mcp() {
+        let name = name.clone();
+        focus.key('d', "diff", move |app| {
+            app.send(ShowOffer { name: name.clone() }, |app, offer| app.data.offer = Some((name, offer)))
+        });
+    }
+    if let Some((_, offer)) = app.data.offer.as_ref().filter(|(of, _)| of == name) {
+        let differences = show::mcp::differences(connection.mcp.pins(), offer);
+        differences.iter().for_each(|(_, told)| focus.text(told));
+        focus.text(&match differences.len() {
+            0 => "Its tools are as they were reviewed.\n ".into(),
+            _ => format!("To offer these: gaterook mcp review {name}\n "),
+        });
+    }
     focus.lines.push(vec![format!("  {:<20}", "health").into(), style::health(setup.health.get(name))].into());
     focus.text(show::connection(setup, name, connection).split_once('\n')?.1);
     (focus.title, focus.is_prod) =

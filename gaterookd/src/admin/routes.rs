@@ -10,7 +10,7 @@ use gaterook_api::audit::Record;
 use gaterook_api::routes::*;
 use gaterook_api::{Checkup, Failure, FailureKind, RequestView, Routine, State};
 use gaterook_config::Name;
-use gaterook_core::{Connector, Fault, Masker, Selection};
+use gaterook_core::{Connector, Fault, Masker, McpServer, Selection};
 use std::convert::Infallible;
 use std::time::Duration;
 
@@ -34,6 +34,16 @@ pub fn all(api: Api) -> Api {
         .on(test_connection)
         .on(show_routine)
         .on(async |caller: Caller, ShowHostKey { name }| Ok(consult(&caller, &name, |it| it.host_key()).await?.0))
+        .on(show_offer)
+        .on(async |caller: Caller, StartSignIn { name, redirect_uri }| {
+            Ok(consult(&caller, &name, |it| Box::pin(async { mcp(it)?.start_sign_in(redirect_uri).await })).await?.0)
+        })
+        .on(async |caller: Caller, FinishSignIn { name, callback }| {
+            consult(&caller, &name, |it| Box::pin(async { mcp(it)?.finish_sign_in(callback).await })).await.map(drop)
+        })
+        .on(async |caller: Caller, SearchRegistry { registry, text }| {
+            caller.unlocked()?.setup.search_registry(&registry, &text).await
+        })
         .on(examine_logins)
         .on(async |caller: Caller, FindSecrets { texts }| {
             let (document, keys) = (caller.unlocked()?.setup.document(), caller.keys()?);
@@ -76,15 +86,30 @@ async fn consult<T>(
     name: &Name,
     ask: impl for<'c> FnOnce(&'c dyn Connector) -> BoxFuture<'c, Result<T, Fault>>,
 ) -> Result<(T, Masker), Failure> {
-    const PATIENCE: Duration = Duration::from_secs(30);
     let unlocked = caller.unlocked()?;
     let (upstream, masker) = (unlocked.setup.upstream(name).await?, unlocked.gateway.catalog().masker.clone());
-    let answer = tokio::time::timeout(PATIENCE, ask(&*upstream.connector)).await;
+    // A local server may first have to be fetched.
+    let patience = Duration::from_secs(if upstream.connector.mcp().is_some() { 130 } else { 30 });
+    let answer = tokio::time::timeout(patience, ask(&*upstream.connector)).await;
     match answer.inspect(|result| upstream.breaker.observe(result, std::time::Instant::now())) {
         Ok(Ok(answer)) => Ok((answer, masker)),
         Ok(Err(fault)) => Err(FailureKind::Failed.because(masker.text(&fault.to_string()))),
-        Err(_) => Err(FailureKind::Failed.because(format!("`{name}` gave no answer in {} s", PATIENCE.as_secs()))),
+        Err(_) => Err(FailureKind::Failed.because(format!("`{name}` gave no answer in {} s", patience.as_secs()))),
     }
+}
+
+fn mcp(connector: &dyn Connector) -> Result<&dyn McpServer, Fault> {
+    connector.mcp().ok_or_else(|| Fault::Invalid("it is not an MCP server".into()))
+}
+
+async fn show_offer(caller: Caller, ShowOffer { name }: ShowOffer) -> Result<<ShowOffer as Route>::Response, Failure> {
+    let (mut offer, masker) = consult(&caller, &name, |it| Box::pin(async { mcp(it)?.offer().await })).await?;
+    // A pinned definition is shown to agents as it is.
+    for offered in offer.values_mut().filter(|offered| masker.holds_a_secret(offered.definition.to_string().as_bytes()))
+    {
+        (offered.definition, offered.problem) = (serde_json::Value::Null, Some("its definition holds a secret".into()));
+    }
+    Ok(offer.into_iter().map(|(name, offered)| (masker.secrets_only(&name), offered)).collect())
 }
 
 async fn test_connection(caller: Caller, TestConnection { name }: TestConnection) -> Result<Checkup, Failure> {

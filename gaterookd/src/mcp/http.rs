@@ -27,7 +27,7 @@ pub async fn serve(listener: TcpListener, address: SocketAddr, daemon: Arc<Daemo
         .with_legacy_session_mode(false)
         .with_json_response(true)
         .with_allowed_hosts(["localhost".into(), "127.0.0.1".into(), "::1".into(), address.ip().to_string()])
-        // No origin is allowed: nothing here is for a web page.
+        // No other origin is allowed: nothing here is for a web page.
         .enforce_origin_validation()
         .with_max_request_body_bytes(MAX_MESSAGE_BYTES);
     let in_flight = Arc::<InFlight>::default();
@@ -42,6 +42,11 @@ pub async fn serve(listener: TcpListener, address: SocketAddr, daemon: Arc<Daemo
 }
 
 async fn handle(State(server): State<Arc<Server>>, mut request: Request) -> Response {
+    // Some clients name the server itself as their origin. No page is served from there, and the Host is still checked.
+    let own = request.headers().get(header::HOST).map(|host| [b"http://", host.as_bytes()].concat());
+    if request.headers().get_all(header::ORIGIN).iter().map(HeaderValue::as_bytes).eq(own.as_deref()) {
+        request.headers_mut().remove(header::ORIGIN);
+    }
     let (status, why) = match authenticate(&server.daemon, &request) {
         Ok(session) => {
             let (mut head, body) = request.into_parts();

@@ -2,6 +2,7 @@
 
 mod cancel;
 mod http;
+mod relay;
 mod socket;
 
 pub use http::serve as serve_http;
@@ -11,13 +12,17 @@ use axum::http::request::Parts;
 use cancel::InFlight;
 use gaterook_api::agent::INSTRUCTIONS;
 use gaterook_core::{Call, ClientId, Effect, Gateway};
+use gaterook_mcp::{PROMPT, RESOURCE};
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, CustomRequest, CustomResult, ErrorCode,
-    Implementation, ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig, SubscriptionFilter,
-    Tool, ToolAnnotations,
+    CallToolRequestParams, CallToolResponse, CustomRequest, CustomResult, DiscoverResult, ErrorCode,
+    GetPromptRequestParams, GetPromptResponse, GetPromptResult, Implementation, InitializeRequestParams,
+    InitializeResult, ListPromptsResult, ListResourceTemplatesResult, ListResourcesResult, ListToolsResult,
+    PaginatedRequestParams, ReadResourceRequestParams, ReadResourceResponse, ReadResourceResult, ServerCapabilities,
+    ServerConfig, SubscriptionFilter, Tool, ToolAnnotations,
 };
 use rmcp::service::{RequestContext, SubscriptionContext};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
+use serde_json::json;
 use std::sync::Arc;
 
 /// A client that has shown a credential. Its standing is looked up again for each call.
@@ -63,6 +68,18 @@ impl Handler {
         };
         session.ok_or_else(|| ErrorData::internal_error("the request has no client", None))
     }
+
+    /// Resources and prompts are declared only to a client that has some.
+    fn with_extras(
+        &self,
+        mut info: ServerConfig,
+        context: &RequestContext<RoleServer>,
+    ) -> Result<ServerConfig, ErrorData> {
+        let Session { gateway, client } = self.session(context)?;
+        info.capabilities.resources = gateway.offering(*client, RESOURCE.name).first().map(|_| Default::default());
+        info.capabilities.prompts = gateway.offering(*client, PROMPT.name).first().map(|_| Default::default());
+        Ok(info)
+    }
 }
 
 impl ServerHandler for Handler {
@@ -74,6 +91,77 @@ impl ServerHandler for Handler {
         };
         let server = Implementation::new("gaterook", env!("CARGO_PKG_VERSION"));
         ServerConfig::new(capabilities).with_server_info(server).with_instructions(INSTRUCTIONS)
+    }
+
+    async fn initialize(
+        &self,
+        request: InitializeRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<InitializeResult, ErrorData> {
+        context.peer.set_peer_info(request.clone());
+        self.with_extras(self.negotiate_initialize(&request)?, &context)
+    }
+
+    async fn discover(&self, context: RequestContext<RoleServer>) -> Result<DiscoverResult, ErrorData> {
+        Ok(DiscoverResult::from_server_info(
+            self.supported_protocol_versions().into_owned(),
+            self.with_extras(self.get_info(), &context)?,
+        ))
+    }
+
+    async fn list_resources(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        context: RequestContext<RoleServer>,
+    ) -> Result<ListResourcesResult, ErrorData> {
+        self.session(&context)?
+            .list(RESOURCE.name, json!({}), "resources", &context)
+            .await
+            .map(ListResourcesResult::with_all_items)
+    }
+
+    async fn list_resource_templates(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        context: RequestContext<RoleServer>,
+    ) -> Result<ListResourceTemplatesResult, ErrorData> {
+        let templates =
+            self.session(&context)?.list(RESOURCE.name, json!({"templates": true}), "resourceTemplates", &context);
+        templates.await.map(ListResourceTemplatesResult::with_all_items)
+    }
+
+    async fn read_resource(
+        &self,
+        request: ReadResourceRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<ReadResourceResponse, ErrorData> {
+        let which = json!({"uri": request.uri});
+        let read = self.session(&context)?.get::<ReadResourceResult>(RESOURCE.name, which.clone(), &context).await;
+        read.map(|read| ReadResourceResult::new(read.contents).into())
+            .map_err(|why| ErrorData::resource_not_found(why, Some(which)))
+    }
+
+    async fn list_prompts(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        context: RequestContext<RoleServer>,
+    ) -> Result<ListPromptsResult, ErrorData> {
+        self.session(&context)?
+            .list(PROMPT.name, json!({}), "prompts", &context)
+            .await
+            .map(ListPromptsResult::with_all_items)
+    }
+
+    async fn get_prompt(
+        &self,
+        request: GetPromptRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<GetPromptResponse, ErrorData> {
+        let which = json!({"name": request.name, "arguments": request.arguments});
+        let prompt = self.session(&context)?.get::<GetPromptResult>(PROMPT.name, which, &context).await;
+        prompt
+            .map(|prompt| GetPromptResult::new(prompt.messages).into())
+            .map_err(|why| ErrorData::invalid_params(why, None))
     }
 
     async fn list_tools(
@@ -92,7 +180,7 @@ impl ServerHandler for Handler {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let Session { gateway, client } = self.session(&context)?;
+        let session @ Session { client, .. } = self.session(&context)?;
         let arguments = request.arguments.unwrap_or_default();
         let header = || context.extensions.get::<Parts>()?.headers.get("traceparent")?.to_str().ok();
         let trace = context.meta.get_traceparent().or_else(header).and_then(|parent| parent.parse().ok());
@@ -100,20 +188,28 @@ impl ServerHandler for Handler {
             Self::Http(in_flight) => Some(in_flight.enter(*client, context.id.clone(), context.ct.clone())),
             Self::Stream(_) => None,
         };
-        let call = Call { client: *client, tool: request.name.into(), arguments, trace, cancel: context.ct.clone() };
-        let reply = gateway.call(call).await.map_err(|unknown| ErrorData::invalid_params(unknown.to_string(), None))?;
-        let content = vec![ContentBlock::text(reply.text.into_string())];
-        Ok(if reply.is_error { CallToolResult::error(content) } else { CallToolResult::success(content) }.into())
+        let is_a_status = request.name == "approval_status";
+        let call = Call {
+            client: *client,
+            tool: request.name.into(),
+            arguments,
+            trace,
+            cancel: context.ct.clone(),
+            progress: None,
+        };
+        Ok(relay::tool_result(session.call(call, &context).await?, is_a_status).into())
     }
 
     async fn on_custom_request(
         &self,
         request: CustomRequest,
-        _: RequestContext<RoleServer>,
+        context: RequestContext<RoleServer>,
     ) -> Result<CustomResult, ErrorData> {
         // rmcp sends a known method here too, if its parameters do not parse.
         let needs = match request.method.as_str() {
-            "initialize" => Some("initialize needs protocolVersion, capabilities and clientInfo"),
+            "initialize" if !context.meta.contains_key("io.modelcontextprotocol/protocolVersion") => {
+                Some("initialize needs protocolVersion, capabilities and clientInfo")
+            }
             "tools/call" => Some("tools/call needs a string `name`, and `arguments` as an object"),
             _ => None,
         };

@@ -32,6 +32,9 @@ impl Document {
                     connection.host_keys = known.host_keys.clone();
                 }
             }
+            if let Some(known) = earlier.connections.get(name).filter(|known| known.is_mcp() && connection.is_mcp()) {
+                connection.mcp.tools = connection.mcp.tools.take().or(known.mcp.tools.clone());
+            }
             inherit_password(connection, earlier.connections.get(name))
                 .map_err(|e| e.at(format_args!("connections.{name}")))?;
         }
@@ -41,12 +44,16 @@ impl Document {
         }
         Config { notify: config.notify.clone(), vault: config.vault.clone(), ..Config::default() }.validate()?;
         self.take_secrets(&mut config, keys, &mut warnings)?;
+        config
+            .connections
+            .values_mut()
+            .for_each(|connection| connection.mcp.secrets.retain(|_, secret| secret.is_some()));
         config.validate()?;
         self.config = config;
         warnings.extend(self.config.warnings().difference(&earlier.warnings()).cloned());
         self.bind_secrets(keys)?;
         self.renew_connections(&earlier);
-        self.drop_orphans();
+        self.drop_orphans(&earlier);
         self.end_outdated_bypasses(&earlier);
 
         let to_confirm: BTreeSet<_> = new_prod_bypasses(&earlier, &self.config);
@@ -135,16 +142,30 @@ impl Document {
         for (name, tools) in &mut self.overlay.bypasses {
             let terms = |config: &Config, tool: &ToolRef| {
                 let endpoint = config.endpoints.get(name).filter(|e| e.connections.contains(&tool.connection))?;
-                let url = config.connections.get(&tool.connection)?.url.clone();
-                Some((endpoint.env, endpoint.read_only, endpoint.modes.get(tool).copied(), url))
+                let connection = config.connections.get(&tool.connection)?;
+                Some((
+                    endpoint.env,
+                    endpoint.read_only,
+                    endpoint.modes.get(tool).copied(),
+                    connection.target(),
+                    connection.mcp.tools.clone(),
+                ))
             };
             tools.retain(|tool, _| terms(earlier, tool) == terms(&self.config, tool));
         }
     }
 
     /// Nothing is left for a later thing of the same name to inherit.
-    fn drop_orphans(&mut self) {
+    fn drop_orphans(&mut self, earlier: &Config) {
         let Config { connections, endpoints, .. } = &self.config;
+        let both = |name: &Name| connections.get(name).zip(earlier.connections.get(name));
+        self.sign_ins.retain(|name, _| {
+            both(name).is_some_and(|(now, before)| now.url == before.url && now.destination() == before.destination())
+        });
+        self.overlay.unreviewed.retain(|name, _| {
+            both(name)
+                .is_some_and(|(now, before)| now.mcp.tools == before.mcp.tools && now.mcp.prefix == before.mcp.prefix)
+        });
         self.versions.retain(|name, _| connections.contains_key(name));
         let uses = self.config.uses();
         self.secrets.retain(|name, secret| {
@@ -175,10 +196,10 @@ fn inherit_password(connection: &mut Connection, earlier: Option<&Connection>) -
 
 /// The prod endpoints on which some tool would newly run unreviewed, or do so against a new target.
 fn new_prod_bypasses(before: &Config, after: &Config) -> BTreeSet<Name> {
-    fn target<'a>(config: &'a Config, endpoint: &Name, tool: &ToolRef) -> Option<&'a gaterook_config::Address> {
+    fn target(config: &Config, endpoint: &Name, tool: &ToolRef) -> Option<String> {
         let endpoint = config.endpoints.get(endpoint).filter(|endpoint| endpoint.env == Env::Prod)?;
         endpoint.modes.get(tool).filter(|mode| **mode == Mode::Bypass)?;
-        config.connections.get(&tool.connection).map(|connection| &connection.url)
+        config.connections.get(&tool.connection).map(Connection::target)
     }
     let gains =
         |name: &Name, tool| target(after, name, tool).is_some_and(|url| target(before, name, tool) != Some(url));

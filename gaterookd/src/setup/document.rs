@@ -30,6 +30,9 @@ pub struct Document {
     /// The generation in which each connection last changed.
     pub versions: BTreeMap<Name, u64>,
     pub secrets: BTreeMap<Name, Secret>,
+    /// For each MCP server that was signed in to, its tokens.
+    #[serde(default)]
+    pub sign_ins: BTreeMap<Name, Secret>,
     pub clients: BTreeMap<ClientId, StoredClient>,
     pub overlay: Overlay,
     /// Oldest first.
@@ -66,11 +69,8 @@ impl Document {
                     env: connection.env,
                     version,
                     breaker: Breaker::default(),
-                    kind: connection.url.scheme(),
-                    target: connection
-                        .via
-                        .iter()
-                        .fold(connection.url.to_string(), |url, via| format!("{url} via {via}")),
+                    kind: if connection.is_mcp() { "mcp" } else { connection.url.scheme() },
+                    target: connection.target(),
                     connector: self.connector(name, connection, supplies)?,
                 }),
             };
@@ -97,7 +97,13 @@ impl Document {
             {
                 tunnel = Some(gaterook_ssh::tunnel(server, bastion, access(bastion, tunnel))?);
             }
-            connectors::build(name, connection, access(connection, tunnel), supplies)
+            connectors::build(
+                name,
+                self.versions.get(name).copied().unwrap_or_default(),
+                connection,
+                access(connection, tunnel),
+                supplies,
+            )
         };
         Ok(build().map_err(|e| e.at(format_args!("connections.{name}")))?)
     }
@@ -119,7 +125,7 @@ impl Document {
 
     /// Moves all that it holds sealed from one master key to another.
     pub fn reseal(&mut self, old: &Keys, new: &Keys) -> Result<(), Failure> {
-        for (name, secret) in &mut self.secrets {
+        for (name, secret) in self.secrets.iter_mut().chain(&mut self.sign_ins) {
             secret.seal(name, &secret.open(name, old)?, new);
         }
         Ok(self.retired.iter_mut().try_for_each(|key| key.reseal(old, new))?)
@@ -175,6 +181,12 @@ impl Document {
         }
         for (name, secret) in &self.secrets {
             add("secrets", name, json!({"version": secret.version, "rotating": secret.is_rotating().then_some(true)}));
+        }
+        for (name, tokens) in &self.sign_ins {
+            add("sign_ins", name, json!({"version": tokens.version}));
+        }
+        for (name, tools) in &self.overlay.unreviewed {
+            add("unreviewed", name, json!({"tools": tools}));
         }
         for client in self.clients.values() {
             let mut view = json!(client.view);

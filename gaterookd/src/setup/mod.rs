@@ -3,6 +3,7 @@
 mod apply;
 mod clients;
 mod document;
+mod keeper;
 mod resolver;
 mod rotation;
 mod secret;
@@ -106,6 +107,8 @@ impl Setup {
             clients: by_name.into_values().cloned().collect(),
             health: self.gateway.catalog().health(),
             secrets: document.secret_views(),
+            unreviewed: document.overlay.unreviewed.clone(),
+            containment: self.gateway.catalog().containment(),
         }
     }
 

@@ -83,7 +83,7 @@ impl Agent {
             assert_eq!(answer["id"], id, "{answer}");
             return answer;
         };
-        let (http, name) = (http.clone(), params["name"].as_str().map(str::to_owned));
+        let (http, name) = (http.clone(), params["name"].as_str().or(params["uri"].as_str()).map(str::to_owned));
         let mut headers = vec![("MCP-Protocol-Version", self.revision), ("Mcp-Method", method)];
         headers.extend(name.as_deref().map(|name| ("Mcp-Name", name)));
         let (_, body) = http.post(&headers, &self.message(method, params));

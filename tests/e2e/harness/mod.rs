@@ -16,6 +16,7 @@ macro_rules! assert_has {
 }
 
 mod database;
+mod issuer;
 mod mcp;
 mod mongo;
 pub mod proxy;
@@ -25,16 +26,19 @@ mod rook;
 pub mod server;
 mod sshd;
 mod terminal;
+mod upstream;
 mod web;
 
 pub use database::{Database, ENCODED_PASSWORD, Engine, PASSWORD};
+pub use issuer::{Issued, Issuer};
 pub use mcp::{Agent, Http, REVISIONS, http};
 pub use mongo::Mongo;
 pub use redis::Redis;
 pub use rook::{PASSPHRASE, Ran, Rook, gaterook, read_all};
 pub use sshd::Sshd;
 pub use terminal::Terminal;
-pub use web::{Answer, Web};
+pub use upstream::{Fixture, in_tree, python};
+pub use web::{Answer, Seen, Web};
 
 use std::io::Write;
 use std::time::{Duration, Instant};

@@ -162,6 +162,15 @@ pub const HTTPS: Recipe = Recipe {
         until grep -q ACCEPT log; do kill -0 $! && sleep 0.02 || exit; done"#,
 };
 
+/// Its third argument is a command, with `PORT` for the port.
+pub const MCP_OVER_HTTP: Recipe = Recipe {
+    name: "an MCP server",
+    program: "sh",
+    script: r#"
+        eval "PORT=$2; exec $3" &
+        until grep -qE 'listening|Uvicorn running' log; do kill -0 $! && sleep 0.05 || exit; done"#,
+};
+
 pub struct Recipe {
     pub name: &'static str,
     program: &'static str,
@@ -202,7 +211,7 @@ impl Recipe {
             .env_remove("TMPDIR");
         // Only the databases refuse to run as root.
         if rustix::process::geteuid().is_root()
-            && ![MOTO.name, SECRET_SERVICE.name, SSHD.name, SSH_AGENT.name].contains(&self.name)
+            && ![MOTO.name, SECRET_SERVICE.name, SSHD.name, SSH_AGENT.name, MCP_OVER_HTTP.name].contains(&self.name)
         {
             shell.uid(NOBODY).gid(NOBODY);
         }

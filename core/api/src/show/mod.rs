@@ -2,6 +2,7 @@
 
 mod audit;
 pub mod effect;
+pub mod mcp;
 mod text;
 
 pub use audit::{record_row, records, story, summary, verification};
@@ -59,6 +60,15 @@ pub fn gist<'a>(arguments: impl IntoIterator<Item = (&'a String, &'a Value)>, wi
     one_line(&longest, width)
 }
 
+/// A request on one line. A statement speaks for itself.
+pub fn action(RequestView { tool, arguments, .. }: &RequestView, width: usize) -> String {
+    if arguments.contains_key("sql") && tool.starts_with("sql_") {
+        gist(arguments, width)
+    } else {
+        one_line(&format!("{tool} {}", gist(arguments, width)), width)
+    }
+}
+
 /// All that a notification says. It holds only names that the operator chose.
 pub fn headline(request: &RequestView) -> String {
     let RequestView { client, connection, .. } = request;
@@ -101,6 +111,7 @@ pub fn outcome(request: &RequestView) -> String {
     let outcome = request.outcome.as_ref().unwrap_or(&Value::Null);
     let detail = match (outcome["rows_changed"].as_u64(), outcome["message"].as_str()) {
         (Some(rows), _) => format!(": {} changed", count(rows, request.effect.as_ref().map_or("row", |it| it.noun()))),
+        _ if outcome["relayed"].is_object() => format!("\n{}", quoted(&mcp::relayed(&outcome["relayed"]))),
         (_, Some(message)) => format!(": {}", one_line(message, 700)),
         _ => String::new(),
     };
@@ -179,7 +190,7 @@ pub fn connection(setup: &SetupView, name: &Name, connection: &Connection) -> St
     let limits = setup.config.policy(connection.env).tightened_by(&connection.limits).entries();
     let mut lines = vec![
         format!("Connection {name} ({}, {})", env(connection.env), state(setup, Pausable::Connection(name.clone()))),
-        format!("  {:<20}{}", "url", connection.url),
+        format!("  {:<20}{}", if connection.url.is_command() { "command" } else { "url" }, connection.target()),
         format!("  {:<20}{}", "password", source(connection.password.as_ref())),
         format!("  {:<20}{}", "endpoints", list(endpoints.map(|(name, _)| name))),
     ];
@@ -188,7 +199,11 @@ pub fn connection(setup: &SetupView, name: &Name, connection: &Connection) -> St
         connection.client_cert.as_ref().map(|_| format!("  {:<20}{}", "client_cert", "its key is in the vault")),
     );
     lines.extend(connection.roots.iter().map(|root| format!("  {:<20}{}", "root", root.display())));
-    lines.extend(connection.via.iter().map(|via| format!("  {:<20}{via}", "via")));
+    lines.extend(
+        mcp::facts(setup, name, connection)
+            .into_iter()
+            .map(|(key, fact)| format!("  {key:<20}{}", one_line(&fact, 2000))),
+    );
     lines.extend(connection.host_keys.iter().map(|key| format!("  {:<20}{key}", "host key")));
     lines.extend(
         connection

@@ -63,11 +63,11 @@ impl SetupTools {
     }
 
     fn setup(&self) -> Result<Arc<Setup>, Fault> {
-        self.supplies.setup.get().and_then(std::sync::Weak::upgrade).ok_or(Fault::Halted)
+        self.supplies.setup().ok_or(Fault::Halted)
     }
 
     fn reaches(&self, connection: &Connection) -> bool {
-        connection.env == self.env && connection.url != Address::Setup
+        connection.env == self.env && connection.url != Address::Setup && !connection.is_mcp()
     }
 
     fn wish(&self, tool: &Tool, arguments: &Arguments) -> Result<Wish, Invalid> {

@@ -1,0 +1,127 @@
+//! Masks and bounds another MCP server's result, and keeps its shape.
+
+use super::{Limit, Masked};
+use crate::mask::Pass;
+use crate::{Concealment, Excerpt, Masker};
+use serde_json::{Map, Value, json};
+
+/// For all of one result's images, sounds and other files, in Base64.
+const MAX_MEDIA_BYTES: usize = 5 << 20;
+const STRUCTURED: &str = "structuredContent";
+
+struct Relay<'a> {
+    masker: &'a Masker,
+    pass: Pass<'a>,
+    room: usize,
+    media_room: usize,
+    is_cut: bool,
+}
+
+impl Masked {
+    /// A client shows the model either the content or the structured content, so each has the whole limit.
+    pub(super) fn relayed(masker: &Masker, mut result: Map<String, Value>, limit: Limit) -> Self {
+        let mut relay =
+            Relay { masker, pass: Pass::new(masker), room: limit.room, media_room: MAX_MEDIA_BYTES, is_cut: false };
+        let mut structured = result.remove(STRUCTURED);
+        let text = structured.iter_mut().next().map(|structured| {
+            relay.pass.value(structured);
+            structured.to_string()
+        });
+        let mut shown = Map::new();
+        for (key, member) in result {
+            match member {
+                Value::Array(items) => {
+                    shown.insert(key, items.into_iter().filter_map(|item| relay.item(item)).collect())
+                }
+                Value::Bool(_) => shown.insert(key, member),
+                other => relay.item(other).and_then(|other| shown.insert(key, other)),
+            };
+        }
+        if let Some(mut text) = text {
+            relay.is_cut |= text.len() > limit.room;
+            // Whoever reads only the structure would not see that anything is missing.
+            shown.extend(structured.filter(|_| !relay.is_cut).map(|structured| (STRUCTURED.into(), structured)));
+            if shown.get("content").and_then(Value::as_array).is_none_or(Vec::is_empty) {
+                super::shorten(&mut text, limit.room);
+                shown.insert("content".into(), json!([{"type": "text", "text": text}]));
+            }
+        }
+        let mut masked = Self::fixed(format!(r#"{{"relayed":{}}}"#, Value::Object(shown)));
+        if relay.is_cut {
+            masked = masked
+                .and(&Self::cut_short(&format!("the limit is {} bytes of text, and 5 MiB of files", limit.stated)));
+        }
+        Self { is_relayed: true, ..Self::of(masked.json, relay.pass) }
+    }
+}
+
+impl Relay<'_> {
+    /// A block of content, a message or an entry of a list. None if there is no room for it.
+    fn item(&mut self, item: Value) -> Option<Value> {
+        let shown = (self.room > 0).then(|| self.block(item)).flatten();
+        self.is_cut |= shown.is_none();
+        shown
+    }
+
+    fn block(&mut self, mut block: Value) -> Option<Value> {
+        let mut take = |keys: &[&'static str]| {
+            keys.iter().find_map(|key| Some((*key, block.as_object_mut()?.shift_remove(*key)?)))
+        };
+        let (_, payload) = (take(&["_meta"]), take(&["text", "data", "blob", "resource", "content"]));
+        self.pass.value(&mut block);
+        let size = block.to_string().len();
+        self.room = self.room.checked_sub(size).or_else(|| {
+            self.room = 0;
+            None
+        })?;
+        match payload {
+            Some(("text", Value::String(text))) => block["text"] = self.text(text).into(),
+            Some((key @ ("data" | "blob"), Value::String(base64))) => {
+                self.media_room = self.media_room.checked_sub(base64.len())?;
+                if !self.may_show(&base64) {
+                    self.pass.count += 1;
+                    let text = "‹masked›: this file holds something that is masked, or is not Base64";
+                    return Some(if key == "blob" {
+                        json!({"uri": block["uri"], "text": text})
+                    } else {
+                        json!({"type": "text", "text": text})
+                    });
+                }
+                block[key] = base64.into();
+            }
+            Some((key, inner)) => block[key] = self.block(inner)?,
+            None => {}
+        }
+        Some(block)
+    }
+
+    fn text(&mut self, mut text: String) -> String {
+        if text.len() <= self.room {
+            text = self.pass.text(&text).into_owned();
+        } else {
+            let (length, mut window) = (text.len(), text.into_bytes());
+            window.truncate(self.room + Excerpt::MARGIN);
+            let excerpt = Excerpt {
+                about: Map::new(),
+                window,
+                window_start: 0,
+                start: 0,
+                length,
+                concealment: Concealment::None,
+            };
+            (text, self.is_cut) = (self.pass.excerpt(&excerpt, self.room).0, true);
+        }
+        self.is_cut |= text.len() > self.room;
+        text.truncate(text.floor_char_boundary(self.room));
+        self.room -= text.len();
+        text
+    }
+
+    /// In the noise of an image only a known secret is looked for, as a pattern would match by chance.
+    fn may_show(&self, base64: &str) -> bool {
+        data_encoding::BASE64_MIME.decode(base64.as_bytes()).is_ok_and(|bytes| match str::from_utf8(&bytes) {
+            Ok(text) => self.masker.text(text) == text,
+            Err(_) => !self.masker.holds_a_secret(&bytes),
+        })
+    }
+}
