@@ -20,6 +20,8 @@ const FILE_PATH: &AsciiSet = &CONTROLS.add(b'%').add(b'?').add(b' ');
 pub enum Address {
     Server(Server),
     Sqlite(PathBuf),
+    /// Log files. A `*` stands for any part of one name.
+    Files(PathBuf),
     /// Gaterook's own set-up.
     Setup,
     /// The connection has a `command` in its place.
@@ -93,14 +95,14 @@ impl Address {
     pub fn server(&self) -> Option<&Server> {
         match self {
             Self::Server(server) => Some(server),
-            Self::Sqlite(_) | Self::Setup | Self::Command => None,
+            Self::Sqlite(_) | Self::Files(_) | Self::Setup | Self::Command => None,
         }
     }
 
     pub(crate) fn server_mut(&mut self) -> Option<&mut Server> {
         match self {
             Self::Server(server) => Some(server),
-            Self::Sqlite(_) | Self::Setup | Self::Command => None,
+            Self::Sqlite(_) | Self::Files(_) | Self::Setup | Self::Command => None,
         }
     }
 
@@ -116,6 +118,7 @@ impl Address {
         match self {
             Self::Server(server) => server.product.as_str(),
             Self::Sqlite(_) => "sqlite",
+            Self::Files(_) => "file",
             Self::Setup | Self::Command => "gaterook",
         }
     }
@@ -151,9 +154,10 @@ impl FromStr for Address {
             }
             "gaterook" if rest.trim_start_matches('/') == "setup" => return Ok(Self::Setup),
             "sqlite" | "sqlite3" => return sqlite_path(rest).map(Self::Sqlite),
+            "file" => return log_path(rest).map(Self::Files),
             _ => {
                 return Err(Invalid::new(
-                    "the URL must start with postgres://, mysql://, sqlserver://, oracle://, mongodb://, redis://, ssh://, https:// or sqlite:, \
+                    "the URL must start with postgres://, mysql://, sqlserver://, oracle://, mongodb://, redis://, ssh://, https://, file:// or sqlite:, \
                      as in postgres://app@localhost/shop",
                 ));
             }
@@ -169,6 +173,17 @@ fn sqlite_path(rest: &str) -> Result<PathBuf, Invalid> {
     match decode(rest.strip_prefix("//").unwrap_or(rest))?.as_str() {
         "" | ":memory:" | "/:memory:" => Err(Invalid::new("a sqlite: URL must name a file, as in sqlite:shop.db")),
         path => Ok(PathBuf::from(path).components().collect()),
+    }
+}
+
+fn log_path(rest: &str) -> Result<PathBuf, Invalid> {
+    match rest.strip_prefix("//").unwrap_or(rest) {
+        path if path.is_empty() || rest.starts_with("//") && !path.starts_with('/') || path.contains('?') => {
+            Err(Invalid::new(
+                "a file: URL has three slashes and no options, as in file:///var/log/app/*.log; for another host add `via`",
+            ))
+        }
+        path => Ok(PathBuf::from(decode(path)?).components().collect()),
     }
 }
 
@@ -298,7 +313,7 @@ impl fmt::Display for Address {
         write!(f, "{}://", self.scheme())?;
         match self {
             Self::Server(server) => server.fmt(f),
-            Self::Sqlite(path) => utf8_percent_encode(&path.to_string_lossy(), FILE_PATH).fmt(f),
+            Self::Sqlite(path) | Self::Files(path) => utf8_percent_encode(&path.to_string_lossy(), FILE_PATH).fmt(f),
             Self::Setup => f.write_str("setup"),
             Self::Command => f.write_str("command"),
         }
@@ -374,6 +389,7 @@ mod tests {
             ("sqlite:/data/my shop.db", "sqlite:///data/my%20shop.db"),
             ("sqlite:////data/shop.db", "sqlite:///data/shop.db"),
             ("sqlite:shop.db", "sqlite://shop.db"),
+            ("file:/var/log/my app/*.log", "file:///var/log/my%20app/*.log"),
         ] {
             assert_eq!(typed.parse::<Address>().unwrap().to_string(), form);
             assert_eq!(form.parse::<Address>().unwrap().to_string(), form);

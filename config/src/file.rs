@@ -40,7 +40,13 @@ impl Connection {
     /// certificates are read.
     pub fn settle(&mut self, directory: &Path) -> Result<(), Invalid> {
         self.lift_password()?;
-        let file = if let Address::Sqlite(path) = &mut self.url { Some(path) } else { None };
+        let file = match &mut self.url {
+            Address::Files(path) if self.via.is_some() && path.is_relative() => {
+                return Err(Invalid::new("on another host, write the whole path"));
+            }
+            Address::Sqlite(path) | Address::Files(path) => Some(path),
+            _ => None,
+        };
         for path in file.into_iter().chain(&mut self.roots) {
             if path.starts_with("~") {
                 return Err(Invalid::new("~ is not expanded here; write the whole path"));

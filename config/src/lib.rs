@@ -4,7 +4,10 @@ mod address;
 mod file;
 pub mod http;
 pub mod import;
+mod kind;
+pub mod kubernetes;
 mod limits;
+pub mod logs;
 pub mod mcp;
 mod model;
 mod name;
@@ -19,6 +22,7 @@ pub mod ssh;
 
 pub use address::{Address, Product, Server};
 pub use file::{bare, read_text};
+pub use kind::Kind;
 pub use limits::{Limits, Overrides, SchemaChanges};
 pub use model::{AuditSettings, Config, Connection, Endpoint, Env, Mode};
 pub use name::{Name, ToolRef, suggest};

@@ -1,6 +1,6 @@
 //! What a connection to another MCP server has besides its URL or command.
 
-use crate::{Config, Connection, Invalid, Name, Password, Period, words};
+use crate::{Config, Invalid, Name, Password, Period, words};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet};
@@ -8,11 +8,6 @@ use std::path::PathBuf;
 
 /// With an app's own prefix, a longer name is cut or dropped.
 const MAX_NAME_BYTES: usize = 46;
-
-words! {
-    /// For a URL that does not say what it speaks.
-    Kind { Mcp = "mcp" }
-}
 
 words! {
     ToolClass { Read = "read", Write = "write" }
@@ -210,12 +205,6 @@ fn snake(text: &str) -> String {
         .join("_")
         .replace(|c: char| !c.is_ascii_alphanumeric() && c != '_', "")
         .to_ascii_lowercase()
-}
-
-impl Connection {
-    pub fn is_mcp(&self) -> bool {
-        self.kind == Some(Kind::Mcp) || !self.command.is_empty()
-    }
 }
 
 impl Config {

@@ -1,9 +1,11 @@
 use crate::http::{Auth, Http};
-use crate::mcp::{Kind, Mcp};
+use crate::kubernetes::Kubernetes;
+use crate::logs::Logs;
+use crate::mcp::Mcp;
 use crate::ssh::Runbook;
 use crate::{
-    Address, Invalid, Limits, Name, Notify, Overrides, Password, Path, Period, Product, ToolRef, VaultLogin, suggest,
-    words,
+    Address, Invalid, Kind, Limits, Name, Notify, Overrides, Password, Path, Period, Product, ToolRef, VaultLogin,
+    suggest, words,
 };
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
@@ -93,6 +95,9 @@ pub struct Connection {
     pub allow: BTreeSet<Path>,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub deny: BTreeSet<Path>,
+    /// All that can be reached: more log files, Loki's label matchers, indices, log groups, projects or namespaces.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub scope: Vec<String>,
     /// Fields whose values become tags.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub mask: BTreeSet<Path>,
@@ -108,6 +113,10 @@ pub struct Connection {
     pub http: Option<Http>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub mcp: Mcp,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub logs: Logs,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub kubernetes: Kubernetes,
     #[serde(default, skip_serializing_if = "Overrides::is_empty")]
     pub limits: Overrides,
 }
@@ -222,7 +231,8 @@ impl Config {
 impl Connection {
     pub fn new(url: Address, env: Env) -> Self {
         let (password, ca, client_cert, client_key, allow, deny, mask, trust, roots, limits) = Default::default();
-        let (via, host_keys, ssh_agent, runbooks, http, command, kind, mcp) = Default::default();
+        let (via, host_keys, ssh_agent, runbooks, http, command, kind, mcp, scope, logs, kubernetes) =
+            Default::default();
         Self {
             url,
             env,
@@ -243,6 +253,9 @@ impl Connection {
             command,
             kind,
             mcp,
+            scope,
+            logs,
+            kubernetes,
             limits,
         }
     }
@@ -312,16 +325,8 @@ impl Connection {
     fn validate(&self) -> Result<(), Invalid> {
         if self.url.is_command() == self.command.is_empty() {
             return Err(Invalid::new("it needs a `url` or a `command`, and not both"));
-        } else if self.is_mcp()
-            && (self.http.is_some() || !self.url.is_command() && !self.url.product().is_some_and(Product::is_http))
-        {
-            return Err(Invalid::new(
-                "an MCP server is a `command` or an https:// or http:// URL, and takes no `http`",
-            ));
-        } else if !self.is_mcp() && !is_default(&self.mcp) {
-            return Err(Invalid::new("only a `command`, or a URL with kind = \"mcp\", takes `mcp`"));
         }
-        self.mcp.validate(self.url.is_command()).map_err(|e| e.at("mcp"))?;
+        self.validate_kind()?;
         if self.url.server().is_none() && (self.password.is_some() || self.ca.is_some()) {
             return Err(Invalid::new("only a server takes a `password` or `ca`"));
         } else if !self.roots.is_empty() && self.url != Address::Setup {
@@ -340,8 +345,11 @@ impl Connection {
             return Err(Invalid::new("outside a database, a `mask` rule is one field's name, with no dot"));
         } else if self.password.is_none() && self.http.as_ref().is_some_and(|http| http.auth.is_some()) {
             return Err(Invalid::new("`http.auth` says how to send a `password`, and there is none"));
-        } else if self.via.is_some() && (is_http || product.is_none_or(|product| product == Product::Oracle)) {
-            return Err(Invalid::new("HTTP, Oracle and files cannot go `via` an SSH connection"));
+        } else if self.via.is_some()
+            && !matches!(self.url, Address::Files(_))
+            && (is_http || product.is_none_or(|product| product == Product::Oracle))
+        {
+            return Err(Invalid::new("HTTP, Oracle and SQLite cannot go `via` an SSH connection"));
         }
         if !is_ssh && self.client_cert.is_some() != self.client_key.is_some() {
             return Err(Invalid::new("a client certificate and its key go together: give both sslcert and sslkey"));

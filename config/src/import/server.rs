@@ -1,7 +1,7 @@
 //! An MCP server's entry in an AI app's settings, as a connection. What looks like a credential goes to the vault.
 
 use super::words;
-use crate::mcp::Kind;
+use crate::Kind;
 use crate::{Address, Connection, Env, Invalid, Password};
 use serde_json::Value;
 use std::collections::BTreeMap;

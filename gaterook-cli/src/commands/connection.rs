@@ -7,7 +7,7 @@ use gaterook_api::routes::{RotatePassword, ShowRoutine, ShowSetup, TestConnectio
 use gaterook_api::show::{self, state, table};
 use gaterook_api::{Change, ChangesView, Checkup, Failure, FailureKind, Pausable, SetupView, read_secret_file};
 use gaterook_config::http::Auth;
-use gaterook_config::{Address, Connection, Env, Name, Password, Path as Rule, Product, read_text};
+use gaterook_config::{Address, Connection, Env, Kind, Name, Password, Path as Rule, Product, read_text};
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 use std::io::{BufRead, Read};
@@ -18,7 +18,7 @@ pub enum Command {
     /// Add a connection, and try it
     Add {
         name: Name,
-        /// postgres://USER@HOST/DATABASE, the same with mysql, sqlserver, oracle, mongodb or redis, sqlite:FILE, ssh://ALIAS or https://HOST/PATH; - reads it from stdin. A missing password is asked for
+        /// postgres://USER@HOST/DATABASE, the same with mysql, sqlserver, oracle, mongodb or redis, sqlite:FILE, ssh://ALIAS, https://HOST/PATH or file:///LOGS/*.log; - reads it from stdin. A missing password is asked for
         url: String,
         #[command(flatten)]
         settings: Settings,
@@ -86,6 +86,15 @@ pub struct Settings {
     /// For the set-up tools, at the URL gaterook:setup: a directory that an agent may import from. Those given replace the earlier ones
     #[arg(long, value_name = "DIR")]
     root: Vec<PathBuf>,
+    /// What an https:// URL is, if not a plain API: loki, opensearch, elasticsearch, cloudwatch, gcp-logging or kubernetes
+    #[arg(long)]
+    kind: Option<Kind>,
+    /// All that it may reach: more log files, a Loki label matcher, an index, a log group, a project or a namespace. Those given replace the earlier ones
+    #[arg(long, value_name = "ITEM")]
+    scope: Vec<String>,
+    /// For CloudWatch and Google: log in as their command-line tool would on the daemon's machine
+    #[arg(long)]
+    ambient_credentials: bool,
     /// Reach it through this SSH connection
     #[arg(long, value_name = "NAME")]
     via: Option<Name>,
@@ -337,6 +346,11 @@ impl Settings {
         if !self.root.is_empty() {
             connection.roots.clone_from(&self.root);
         }
+        if !self.scope.is_empty() {
+            connection.scope.clone_from(&self.scope);
+        }
+        connection.kind = self.kind.or(connection.kind);
+        connection.logs.ambient_credentials |= self.ambient_credentials;
         connection.via = self.via.clone().or(connection.via.take());
         if let Some(file) = &self.key_file {
             connection.client_key =
@@ -373,7 +387,7 @@ pub fn read_url(text: &str) -> Result<Address, Failure> {
 }
 
 fn ask_password(connection: &Connection) -> Result<Option<Password>, Failure> {
-    if connection.url.server().is_none() {
+    if connection.url.server().is_none() || connection.logs.ambient_credentials {
         return Ok(None);
     }
     Ok(terminal::ask_secret(&format!("Password for {} (empty for none): ", connection.url))?.map(Password::Given))

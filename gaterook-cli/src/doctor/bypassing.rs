@@ -95,6 +95,6 @@ fn is_named(url: &Address, texts: &[String]) -> bool {
                 || hosts.into_iter().any(has_word) && has_word(&server.port_or_default().to_string())
         }
         Address::Server(server) => has_word(&server.host),
-        Address::Setup | Address::Command => false,
+        Address::Files(_) | Address::Setup | Address::Command => false,
     }
 }

@@ -166,7 +166,7 @@ impl Pool {
     pub fn of(connection: &Connection, access: Access, own_store: &Path) -> Result<Self, Invalid> {
         let login = match &connection.url {
             Address::Sqlite(file) => return sqlite::Sqlite::new(file, own_store).map(Self::new),
-            Address::Setup | Address::Command => return Err(Invalid::new("it is not a database")),
+            Address::Files(_) | Address::Setup | Address::Command => return Err(Invalid::new("it is not a database")),
             Address::Server(server) if server.user.is_none() => {
                 return Err(Invalid(format!("the URL names no user, as in {}://app@localhost/shop", server.product)));
             }
