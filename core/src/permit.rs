@@ -13,12 +13,14 @@ pub struct Permit {
     class: Class,
     budget: Budget,
     pub terms: Terms,
+    /// The one that its result will meet, so that a search can pass over what will be hidden.
+    pub masker: Masker,
     journal: Option<Journal>,
     listener: Option<Listener>,
 }
 
 /// A caller who asked to be told of progress.
-pub(crate) type Listener = (mpsc::Sender<Progress>, Masker);
+pub(crate) type Listener = mpsc::Sender<Progress>;
 
 /// Its message is masked.
 pub struct Progress {
@@ -36,8 +38,8 @@ pub struct Prepared {
 }
 
 impl Permit {
-    pub(crate) fn new(_proof: Recorded, class: Class, budget: Budget) -> Self {
-        Self { class, budget, terms: Terms::default(), journal: None, listener: None }
+    pub(crate) fn new(_proof: Recorded, class: Class, budget: Budget, masker: Masker) -> Self {
+        Self { class, budget, masker, terms: Terms::default(), journal: None, listener: None }
     }
 
     pub(crate) fn telling(self, listener: Option<Listener>) -> Self {
@@ -50,8 +52,8 @@ impl Permit {
 
     /// A caller who has fallen behind misses it.
     pub fn report(&self, progress: Progress) {
-        let Some((sender, masker)) = &self.listener else { return };
-        let mut message = progress.message.map(|message| masker.text(&message).into_owned());
+        let Some(sender) = &self.listener else { return };
+        let mut message = progress.message.map(|message| self.masker.text(&message).into_owned());
         message.iter_mut().for_each(|message| crate::reply::shorten(message, 300));
         let _ = sender.try_send(Progress { message, ..progress });
     }

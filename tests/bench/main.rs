@@ -11,6 +11,7 @@ mod audit;
 mod changes;
 mod dashboard;
 mod hosts;
+mod logs;
 mod masking;
 mod sql;
 mod stores;
@@ -27,6 +28,7 @@ fn main() {
         ("changes", changes::run),
         ("stores", stores::run),
         ("hosts", hosts::run),
+        ("logs", logs::run),
         ("upstream", upstream::run),
     ];
     for (name, run) in parts.into_iter().filter(|(name, _)| only.is_empty() || only.iter().any(|o| o == name)) {

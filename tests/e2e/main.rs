@@ -26,6 +26,7 @@ mod http;
 mod import;
 mod keys;
 mod limits;
+mod logs;
 mod main_job;
 mod masking;
 mod mcp;

@@ -3,7 +3,7 @@
 use crate::send::Api;
 use gaterook_config::http::Auth;
 use gaterook_core::Fault;
-use gaterook_net::outbound::because;
+use gaterook_net::outbound::{because, whole_body};
 use reqwest::RequestBuilder;
 use reqwest::header::{CONTENT_TYPE, HeaderValue};
 use secrecy::{ExposeSecret, SecretString};
@@ -73,24 +73,17 @@ impl Api {
             if is_basic {
                 request = request.basic_auth(encoded(id), Some(encoded(secret.expose_secret())));
             }
-            let (mut response, mut body) = (request.send().await.map_err(|cause| failed(because(cause)))?, Vec::new());
-            while let Some(chunk) =
-                response.chunk().await.map_err(|cause| failed(because(cause)))?.filter(|_| body.len() < 1 << 16)
-            {
-                body.extend(chunk);
-            }
+            let response = request.send().await.map_err(|cause| failed(because(cause)))?;
+            let (status, body) = (response.status(), whole_body(response, 1 << 16).await);
+            let body = body.map_err(|cause| failed(because(cause)))?.unwrap_or_default();
             let answer: Value = serde_json::from_slice(&body).unwrap_or_default();
-            if let Some(token) = answer["access_token"].as_str().filter(|_| response.status().is_success()) {
+            if let Some(token) = answer["access_token"].as_str().filter(|_| status.is_success()) {
                 let (value, lasts) =
                     (SecretString::from(token), answer["expires_in"].as_u64().unwrap_or(300).min(86_400));
                 self.login.access.secrets.learn(&value)?;
                 return Ok(Token { value, good_until: Instant::now() + Duration::from_secs(lasts) * 9 / 10 });
             }
-            why = format!(
-                "its server answered {} {}",
-                response.status().as_u16(),
-                answer["error"].as_str().unwrap_or_default()
-            );
+            why = format!("its server answered {} {}", status.as_u16(), answer["error"].as_str().unwrap_or_default());
         }
         self.login.has_newer(secret).await;
         Err(failed(why))

@@ -1,6 +1,7 @@
 //! How a connector reaches a server. Drivers are kept away from the network, so that TLS is decided in one place
 //! and no ambient setting changes it.
 
+pub mod aws;
 mod login;
 mod metered;
 pub mod outbound;
@@ -27,6 +28,9 @@ pub type Stream = Box<dyn Duplex>;
 #[async_trait::async_trait]
 pub trait Tunnel: Send + Sync {
     async fn open(&self, target: &Target) -> io::Result<Stream>;
+
+    /// The SFTP server of the host itself.
+    async fn files(&self) -> io::Result<Stream>;
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -127,6 +127,23 @@ pub fn because(error: reqwest::Error) -> String {
     causes.last().map(|root| crate::tls::in_plain_words(root).unwrap_or_else(|| root.to_string())).unwrap_or_default()
 }
 
+/// None if it is longer than `most`, once it is decoded.
+pub async fn whole_body(mut response: reqwest::Response, most: usize) -> reqwest::Result<Option<Vec<u8>>> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await? {
+        if body.len() + chunk.len() > most {
+            return Ok(None);
+        }
+        body.extend(chunk);
+    }
+    Ok(Some(body))
+}
+
+/// A library's own message is seldom more than "error sending request".
+pub fn causes(error: &dyn std::error::Error) -> String {
+    Vec::from_iter(std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string)).join(": ")
+}
+
 impl Resolve for Guard {
     fn resolve(&self, name: Name) -> Resolving {
         let guard = *self;

@@ -4,9 +4,9 @@ use async_trait::async_trait;
 use gaterook_config::{Connection, Invalid, Server};
 use gaterook_core::Fault;
 use gaterook_net::{Access, Login, Stream, Target, Tunnel};
-use russh::Channel;
 use russh::client::{self, Config, Handle, Handler, Msg};
 use russh::keys::{Algorithm, HashAlg, PublicKeyOrCertificate};
+use russh::{Channel, ChannelMsg};
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -162,6 +162,21 @@ impl Tunnel for Host {
             Ok(channel) => Ok(Box::new(channel.into_stream())),
             Err(Fault::Outage(why)) => Err(io::Error::other(format!("its bastion: {why}"))),
             Err(fault) => Err(io::Error::other(fault)),
+        }
+    }
+
+    async fn files(&self) -> io::Result<Stream> {
+        let mut channel = self.channel(None).await.map_err(|fault| match fault {
+            Fault::Outage(why) => io::Error::other(why),
+            fault => io::Error::other(fault),
+        })?;
+        channel.request_subsystem(true, "sftp").await.map_err(io::Error::other)?;
+        loop {
+            match channel.wait().await {
+                Some(ChannelMsg::Success) => return Ok(Box::new(channel.into_stream())),
+                Some(ChannelMsg::Failure) | None => return Err(io::Error::other("its SSH server does not offer SFTP")),
+                Some(_) => {}
+            }
         }
     }
 }

@@ -103,7 +103,7 @@ impl<'a> Attempt<'a> {
 
     /// Only another MCP server has progress to tell of.
     pub fn listener(&self, route: &Route) -> Option<Listener> {
-        Some((self.call.progress.clone().filter(|_| route.tool.is_foreign())?, self.masker.clone()))
+        self.call.progress.clone().filter(|_| route.tool.is_foreign())
     }
 
     pub fn route(&mut self, scope: &'a Scope) -> Result<&'a Arc<Route>, Refusal> {

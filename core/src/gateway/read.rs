@@ -25,7 +25,8 @@ impl Gateway {
         if let Some(durable) = durable.take_if(|_| listener.is_some()) {
             durable.wait().await?;
         }
-        let result = plan.action.execute(Permit::new(Recorded(()), plan.class, budget).telling(listener)).await;
+        let permit = Permit::new(Recorded(()), plan.class, budget, attempt.masker.clone());
+        let result = plan.action.execute(permit.telling(listener)).await;
         drop(slot);
         route.upstream.breaker.observe(&result, Instant::now().into_std());
 

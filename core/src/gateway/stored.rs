@@ -132,11 +132,8 @@ impl Gateway {
                 let _slot = gateway.enter(&route, &budget).await?;
                 // The wait for a slot may have been long.
                 gateway.recheck(&request).map_err(|obstacle| Fault::Invalid(obstacle.to_string()))?;
-                plan.action
-                    .execute(
-                        Permit::new(proof, plan.class, budget).for_change(terms, journal.clone()).telling(listener),
-                    )
-                    .await
+                let permit = Permit::new(proof, plan.class, budget, route.masker(&gateway.catalog()));
+                plan.action.execute(permit.for_change(terms, journal.clone()).telling(listener)).await
             };
             let result = result.await;
             route.upstream.breaker.observe(&result, Instant::now().into_std());

@@ -136,6 +136,11 @@ impl Masker {
         }
     }
 
+    /// The parts of the text that will be replaced, in order.
+    pub fn hidden_in(&self, text: &str) -> Vec<Range<usize>> {
+        self.find(text).into_iter().map(|span| span.range).collect()
+    }
+
     pub fn holds_a_secret(&self, bytes: &[u8]) -> bool {
         let mut spans = Vec::new();
         self.find_secrets(bytes, &mut spans);

@@ -6,9 +6,8 @@ use gaterook_api::routes::{Acknowledge, AuditKey, ListAudit, ShowAudit, VerifyAu
 use gaterook_api::search::{Cursor, Filter};
 use gaterook_api::show;
 use gaterook_api::{Failure, FailureKind, TraceId, Verdict};
-use gaterook_config::{Name, Period};
+use gaterook_config::{Invalid, Name};
 use jiff::Timestamp;
-use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use std::collections::HashSet;
 
@@ -211,10 +210,6 @@ fn tool(text: &str) -> Result<(Option<Name>, Name), gaterook_config::Invalid> {
     Ok((connection.map(str::parse).transpose()?, tool.parse()?))
 }
 
-fn moment(text: &str) -> Result<Timestamp, &'static str> {
-    let ago = text.parse().ok().map(|period: Period| Timestamp::now() - period.get());
-    let local = || TimeZone::system().to_timestamp(text.parse::<DateTime>().ok()?).ok();
-    ago.or_else(|| text.parse().ok())
-        .or_else(local)
-        .ok_or("expected how long ago, as in 30m or 7d; or a time, as in 2027-01-04T09:30")
+fn moment(text: &str) -> Result<Timestamp, Invalid> {
+    gaterook_config::moment(text, Timestamp::now(), &TimeZone::system())
 }

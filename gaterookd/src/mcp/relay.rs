@@ -1,6 +1,7 @@
 //! What comes from other MCP servers: their results in MCP's own shape, their progress, resources and prompts.
 
 use super::Session;
+use futures_util::FutureExt;
 use gaterook_core::{Call, Progress, Reply};
 use rmcp::model::{CallToolResult, ContentBlock, ProgressNotificationParam};
 use rmcp::service::RequestContext;
@@ -8,6 +9,7 @@ use rmcp::{ErrorData, RoleServer};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
 
 /// The other server's result, and what the gateway says of it.
 fn parts(reply: &Reply) -> (Value, Map<String, Value>) {
@@ -52,20 +54,18 @@ impl Session {
             (progress.total, progress.message) = (total, message);
             let _ = context.peer.notify_progress(progress).await;
         };
+        let answered = CancellationToken::new();
         let telling = async {
-            while let Some(progress) = told.recv().await {
-                tell(progress).await;
+            loop {
+                tokio::select! {
+                    biased;
+                    Some(progress) = told.recv() => tell(progress).await,
+                    () = answered.cancelled() => break,
+                }
             }
-            std::future::pending().await
         };
         // Side by side, so that a client that does not read holds up no call.
-        let reply = tokio::select! {
-            reply = self.gateway.call(call) => reply,
-            never = telling => never,
-        };
-        while let Ok(progress) = told.try_recv() {
-            tell(progress).await;
-        }
+        let (reply, ()) = tokio::join!(self.gateway.call(call).inspect(|_| answered.cancel()), telling);
         reply.map_err(unknown)
     }
 

@@ -2,17 +2,12 @@
 
 use super::{Error, ask, client, decode, variable};
 use aws_config::SdkConfig;
-use aws_credential_types::provider::ProvideCredentials;
-use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings, sign};
-use aws_sigv4::sign::v4::SigningParams;
 use gaterook_config::Reference;
+use gaterook_net::aws::{Service, complaint};
+use gaterook_net::outbound::causes;
 use secrecy::SecretString;
 use serde_json::json;
-use std::time::SystemTime;
 use tokio::sync::OnceCell;
-
-const HEADERS: [(&str, &str); 2] =
-    [("content-type", "application/x-amz-json-1.1"), ("x-amz-target", "secretsmanager.GetSecretValue")];
 
 #[derive(Default)]
 pub struct Aws(OnceCell<SdkConfig>);
@@ -33,20 +28,13 @@ impl Aws {
             let is_id = version.len() >= 32 && version.contains(|c: char| c.is_ascii_digit());
             body[if is_id { "VersionId" } else { "VersionStage" }] = json!(version);
         }
-        let body = body.to_string();
 
-        let provider = config.credentials_provider().ok_or_else(|| Error::new("the daemon has no AWS credentials"))?;
-        let identity = provider.provide_credentials().await.map_err(Error::caused_by)?.into();
-        let signer = SigningParams::builder().identity(&identity).region(region).name("secretsmanager");
-        let signer = signer.time(SystemTime::now()).settings(SigningSettings::default()).build().map_err(Error::new)?;
-        let signable = SignableRequest::new("POST", &url, HEADERS.into_iter(), SignableBody::Bytes(body.as_bytes()));
-        let signed = signable.and_then(|request| sign(request, &signer.into())).map_err(Error::caused_by)?;
-
-        let request = client().build().map_err(Error::caused_by)?.post(&url).body(body);
-        let headers = HEADERS.into_iter().chain(signed.output().headers());
-        let request = headers.fold(request, |request, (name, value)| request.header(name, value));
-        let answer = ask(request, |error| error.get("Message").or(error.get("message")).unwrap_or(&error["__type"]));
-        let answer = answer.await?;
+        let credentials =
+            config.credentials_provider().ok_or_else(|| Error::new("the daemon has no AWS credentials"))?;
+        let service = Service { url: &url, name: "secretsmanager", region, credentials: &credentials };
+        let client = client().build().map_err(Error::caused_by)?;
+        let request = service.request(&client, "secretsmanager.GetSecretValue", &body).await;
+        let answer = ask(request.map_err(|error| Error::new(causes(&*error)))?, complaint).await?;
         answer["SecretString"].as_str().map_or_else(|| decode(&answer["SecretBinary"]), |text| Ok(text.into()))
     }
 }

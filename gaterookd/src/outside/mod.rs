@@ -39,10 +39,8 @@ impl Error {
         Self::Other(why.to_string())
     }
 
-    /// A library's own message is seldom more than "error sending request".
     fn caused_by(error: impl std::error::Error) -> Self {
-        let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-        Self::Other(causes.map(ToString::to_string).collect::<Vec<_>>().join(": "))
+        Self::Other(gaterook_net::outbound::causes(&error))
     }
 }
 

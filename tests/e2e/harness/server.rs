@@ -104,6 +104,19 @@ pub const MOTO: Recipe = Recipe {
         until grep -q 'Running on' log; do kill -0 $! && sleep 0.1 || exit; done"#,
 };
 
+pub const OPENSEARCH: Recipe = Recipe {
+    name: "OpenSearch",
+    program: "opensearch",
+    script: r#"
+        base=$(dirname "$(command -v opensearch)")/..
+        cp -r "$base/libexec/opensearch/config" . && sed -i.old -E '/logs\/|HeapDumpPath|PreTouch/d' config/jvm.options || exit
+        OPENSEARCH_JAVA_HOME=$base/lib/jvm OPENSEARCH_PATH_CONF=$PWD/config OPENSEARCH_TMPDIR=$PWD \
+          OPENSEARCH_JAVA_OPTS='-Xms256m -Xmx256m -XX:TieredStopAtLevel=1' "$base/libexec/opensearch/bin/opensearch" \
+          -Ediscovery.type=single-node -Enetwork.host=127.0.0.1 -Ehttp.port="$2" -Etransport.port=0 -Epath.data="$PWD/data" \
+          -Epath.logs="$PWD/logs" -Ecluster.routing.allocation.disk.threshold_enabled=false &
+        until grep -q 'recovered .0. indices' log; do kill -0 $! && sleep 0.2 || exit; done"#,
+};
+
 /// gnome-keyring on a session bus of its own, at the path that is its third argument.
 pub const SECRET_SERVICE: Recipe = Recipe {
     name: "gnome-keyring",
@@ -127,7 +140,7 @@ pub const SSHD: Recipe = Recipe {
     program: "sshd",
     script: r#"
         printf '%s\n' "ListenAddress 127.0.0.1:$2" "HostKey $3/host" "HostKey $3/host-rsa" "AuthorizedKeysFile $3/authorized" \
-          'PidFile none' 'StrictModes no' 'KbdInteractiveAuthentication no' 'MaxStartups 100' >conf
+          'Subsystem sftp internal-sftp' 'PidFile none' 'StrictModes no' 'KbdInteractiveAuthentication no' 'MaxStartups 100' >conf
         sshd=$(command -v sshd)
         $sshd -V 2>&1 | grep -q 'OpenSSH_9.[0-7]' || echo 'PerSourcePenalties no' >>conf
         if [ "$(id -u)" = 0 ]; then

@@ -1,0 +1,94 @@
+//! What is particular to services that keep logs.
+
+use super::kept::{self, Line};
+use super::{find, tag};
+use crate::harness::*;
+use jiff::Timestamp;
+use serde_json::json;
+
+#[test]
+fn logql_cannot_shed_its_scope_or_rewrite_a_line() {
+    let (kept, web) = kept::loki();
+    let agent = &mut kept.rook.agent();
+    web.take();
+    for query in [
+        r#"count_over_time({team="hr"}[1h])"#,
+        r#"{app="shop"} or {team="hr"}"#,
+        "{app=\"shop\" #\n} {team=\"hr\"}",
+        r#"{app="shop"} /* " */ {team="hr"} /* " */"#,
+        r#"{app="shop"} | line_format "{{ b64enc __line__ }}""#,
+        r#"{app="shop"} |= "unclosed"#,
+    ] {
+        assert_has!(agent.call("logs_search", json!({"query": query, "syntax": "native"})), "a LogQL query");
+    }
+    for source in [r#"app="a"} or {team="hr""#, r#"app=~"s.*""#, "shop"] {
+        assert_has!(agent.call("logs_search", json!({"source": source})), "`source` is labels");
+    }
+    assert!(web.take().is_empty());
+    let handle = agent.propose_with("logs_search", json!({"query": r#"{app="shop"} | nonsense"#, "syntax": "native"}));
+    kept.rook.run(&["approval", "approve", &handle]);
+    assert_has!(agent.status(&handle), "400 Bad Request: parse error");
+}
+
+#[test]
+fn a_store_that_fails_says_why_but_never_quotes_a_tags_value() {
+    let row = json!([Timestamp::now().as_nanosecond().to_string(), "from danaxyz@example.com"]);
+    let web = Web::start(move |seen| match &seen.line {
+        line if line.contains("from") => {
+            Answer::json(200, json!({"data": {"result": [{"stream": {}, "values": [row]}]}}))
+        }
+        line if line.contains("busy") => Answer::new(429, "slow down").with("Retry-After", "3600"),
+        line if line.contains("page") => Answer::new(200, "<html>"),
+        line => Answer::new(400, line.clone()),
+    });
+    let rook = Rook::serving_url(&web.url, "prod", "", "kind = 'loki'\nscope = ['{a=\"b\"}']");
+    let agent = &mut rook.agent();
+    let customer = tag(&find(agent, "from")[0], "email");
+    for (query, cause) in
+        [("busy", "429 Too Many Requests: slow down"), ("page", "check the URL"), (&customer, "without the tag")]
+    {
+        let answer = agent.call("logs_search", json!({"query": query})).to_string();
+        assert!(answer.contains(cause) && !answer.contains("example"), "{answer}");
+    }
+}
+
+#[test]
+fn more_ties_than_loki_can_give_are_an_error_and_not_a_gap() {
+    let (kept, time) = (kept::loki().0, Timestamp::now());
+    (kept.write)(&Vec::from_iter((0..5001).map(|i| Line { app: "shop", time, text: i.to_string() })));
+    assert_has!(kept.rook.agent().call("logs_search", json!({"level": "fatal"})), "over 5000 entries have the time");
+}
+
+#[test]
+fn a_store_needs_a_scope_and_a_chosen_credential() {
+    let rook = Rook::new();
+    for (more, cause) in [
+        ("--kind loki", "must list label matchers"),
+        ("--kind loki --scope shop", "must list label matchers"),
+        ("--kind elasticsearch --scope a,-b", "must list indices"),
+        ("--kind cloudwatch --scope a", "logs.ambient_credentials"),
+        ("--kind gcp-logging --ambient-credentials", "must list projects"),
+        ("--scope a", "only logs and Kubernetes take `scope`"),
+    ] {
+        let arguments = ["connection", "add", "logs", "http://127.0.0.1:1"].into_iter().chain(more.split(' '));
+        assert_has!(rook.run(&Vec::from_iter(arguments)).stderr, cause);
+    }
+}
+
+#[test]
+fn elasticsearch_gets_an_api_key_and_no_index_out_of_scope() {
+    let web = Web::start(|_| Answer::json(200, json!({"timed_out": false, "hits": {"hits": []}})));
+    let rook = Rook::serving_url(
+        &web.url,
+        "dev",
+        "",
+        "kind = 'elasticsearch'\nscope = ['logs-*', '*-app']\npassword = 'es-canary'",
+    );
+    let agent = &mut rook.agent();
+    for source in ["*", "logs-a,secrets", "logs-../x", "other:x-app", ".hidden-app", "<x-app"] {
+        assert_has!(agent.call("logs_search", json!({"source": source})), "out of scope");
+    }
+    assert_eq!(agent.call("logs_search", json!({"source": "logs-a*"}))["entries"], json!([]));
+    let [seen] = &web.take()[..] else { panic!() };
+    assert_eq!((seen.path(), &*seen.header("authorization")), ("/logs-a*/_search", "ApiKey es-canary"));
+}
