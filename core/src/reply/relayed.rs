@@ -3,11 +3,35 @@
 use super::{Limit, Masked};
 use crate::mask::Pass;
 use crate::{Concealment, Excerpt, Masker};
+use data_encoding::{BASE64_MIME, BASE64_NOPAD, Encoding};
 use serde_json::{Map, Value, json};
+use std::sync::LazyLock;
 
 /// For all of one result's images, sounds and other files, in Base64.
 const MAX_MEDIA_BYTES: usize = 5 << 20;
 const STRUCTURED: &str = "structuredContent";
+const WITHHELD: &str = "‹masked›: this file holds something that is masked";
+/// How images and sounds start.
+const MEDIA: [&[u8]; 10] = [
+    b"\x89PNG",
+    b"\xff\xd8\xff",
+    b"GIF87a",
+    b"GIF89a",
+    b"RIFF",
+    b"OggS\0",
+    b"fLaC",
+    b"ID3\x03",
+    b"ID3\x04",
+    b"\xff\xfb",
+];
+
+/// Base64 in either alphabet, padded or not.
+static ANY_BASE64: LazyLock<Encoding> = LazyLock::new(|| {
+    let mut form = BASE64_NOPAD.specification();
+    (form.translate.from, form.translate.to) = ("-_".into(), "+/".into());
+    (form.ignore, form.check_trailing_bits) = ("\r\n=".into(), false);
+    form.encoding().expect("the form is valid")
+});
 
 struct Relay<'a> {
     masker: &'a Masker,
@@ -24,7 +48,7 @@ impl Masked {
             Relay { masker, pass: Pass::new(masker), room: limit.room, media_room: MAX_MEDIA_BYTES, is_cut: false };
         let mut structured = result.remove(STRUCTURED);
         let text = structured.iter_mut().next().map(|structured| {
-            relay.pass.value(structured);
+            relay.value(structured);
             structured.to_string()
         });
         let mut shown = Map::new();
@@ -68,7 +92,7 @@ impl Relay<'_> {
             keys.iter().find_map(|key| Some((*key, block.as_object_mut()?.shift_remove(*key)?)))
         };
         let (_, payload) = (take(&["_meta"]), take(&["text", "data", "blob", "resource", "content"]));
-        self.pass.value(&mut block);
+        self.value(&mut block);
         let size = block.to_string().len();
         self.room = self.room.checked_sub(size).or_else(|| {
             self.room = 0;
@@ -78,9 +102,9 @@ impl Relay<'_> {
             Some(("text", Value::String(text))) => block["text"] = self.text(text).into(),
             Some((key @ ("data" | "blob"), Value::String(base64))) => {
                 self.media_room = self.media_room.checked_sub(base64.len())?;
-                if !self.may_show(&base64) {
+                if !BASE64_MIME.decode(base64.as_bytes()).is_ok_and(|bytes| self.may_show(&bytes)) {
                     self.pass.count += 1;
-                    let text = "‹masked›: this file holds something that is masked, or is not Base64";
+                    let text = format!("{WITHHELD}, or is not Base64");
                     return Some(if key == "blob" {
                         json!({"uri": block["uri"], "text": text})
                     } else {
@@ -95,7 +119,35 @@ impl Relay<'_> {
         Some(block)
     }
 
+    fn value(&mut self, value: &mut Value) {
+        self.withhold_files(value);
+        self.pass.value(value);
+    }
+
+    /// A server can put a file under any key, so every string that decodes is taken for one. True if any was withheld.
+    fn withhold_files(&mut self, value: &mut Value) -> bool {
+        match value {
+            Value::String(text) => {
+                let base64 = text.split_once(";base64,").map_or(text.as_str(), |(_, data)| data).as_bytes();
+                let file = BASE64_MIME.decode(base64).or_else(|_| ANY_BASE64.decode(base64));
+                let is_withheld = file.is_ok_and(|bytes| !self.may_show(&bytes));
+                if is_withheld {
+                    (*text, self.pass.count) = (WITHHELD.into(), self.pass.count + 1);
+                }
+                is_withheld
+            }
+            Value::Array(items) => items.iter_mut().fold(false, |any, item| self.withhold_files(item) | any),
+            Value::Object(members) => members.values_mut().fold(false, |any, it| self.withhold_files(it) | any),
+            _ => false,
+        }
+    }
+
     fn text(&mut self, mut text: String) -> String {
+        // Servers repeat their structured content as text.
+        let mut value = serde_json::from_str(&text).unwrap_or_else(|_| Value::from(text.as_str()));
+        if self.withhold_files(&mut value) {
+            text = gaterook_api::show::plain(&value);
+        }
         if text.len() <= self.room {
             text = self.pass.text(&text).into_owned();
         } else {
@@ -117,11 +169,15 @@ impl Relay<'_> {
         text
     }
 
-    /// In the noise of an image only a known secret is looked for, as a pattern would match by chance.
-    fn may_show(&self, base64: &str) -> bool {
-        data_encoding::BASE64_MIME.decode(base64.as_bytes()).is_ok_and(|bytes| match str::from_utf8(&bytes) {
-            Ok(text) => self.masker.text(text) == text,
-            Err(_) => !self.masker.holds_a_secret(&bytes),
-        })
+    fn may_show(&self, file: &[u8]) -> bool {
+        let is_clean = |text: &str| self.masker.text(text) == text;
+        // In the noise of an image only a known secret is looked for, as a pattern would match by chance.
+        let is_noise = MEDIA.iter().any(|start| file.starts_with(start)) && str::from_utf8(file).is_err();
+        let reads_clean = || {
+            let text = String::from_utf8_lossy(file);
+            // Without its NULs, UTF-16 reads as text.
+            is_clean(&text) && (!text.contains('\0') || is_clean(&text.replace('\0', "")))
+        };
+        !self.masker.holds_a_secret(file) && (is_noise || reads_clean())
     }
 }
