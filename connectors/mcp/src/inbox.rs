@@ -26,8 +26,8 @@ pub struct Inbox {
 pub enum Trouble {
     /// The server did not take it.
     Unsent(String),
-    /// The same, because it has forgotten the session.
-    Expired,
+    /// It seems to have forgotten the session. A tool's own failure can look the same, so it may have run.
+    Expired(String),
     /// It answered with an error.
     Refused(String),
     /// It may have run.
@@ -37,8 +37,7 @@ pub enum Trouble {
 impl std::fmt::Display for Trouble {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
-            Self::Unsent(why) | Self::Refused(why) | Self::Lost(why) => f.write_str(why),
-            Self::Expired => f.write_str("it keeps forgetting its session"),
+            Self::Unsent(why) | Self::Expired(why) | Self::Refused(why) | Self::Lost(why) => f.write_str(why),
         }
     }
 }
@@ -53,6 +52,10 @@ impl Inbox {
 
     pub fn expects(&self, id: u64) -> bool {
         self.waiting.lock().contains_key(&id)
+    }
+
+    pub fn unanswered(&self) -> usize {
+        self.waiting.lock().len()
     }
 
     /// True if it had no answer yet.

@@ -12,7 +12,7 @@ use gaterook_core::{Fault, Freshness};
 use parking_lot::Mutex;
 use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -20,6 +20,7 @@ use std::time::{Duration, Instant};
 const RECENT: Duration = Duration::from_secs(30);
 /// `npx` may first have to fetch the server.
 const START_WAIT: Duration = Duration::from_secs(120);
+/// For a server that has no call to work on.
 const LIST_WAIT: Duration = Duration::from_secs(5);
 /// A process that ends sooner than this has failed to start.
 const STEADY: Duration = Duration::from_secs(10);
@@ -54,6 +55,8 @@ pub struct Ready {
     /// Those that are not as pinned.
     differing: BTreeSet<String>,
     checked: Instant,
+    /// Keeps calls back while a list that is stale is being read again.
+    is_outdated: AtomicBool,
 }
 
 impl Ready {
@@ -71,6 +74,7 @@ impl Ready {
         let inbox = &self.session.inbox;
         inbox.ended().is_none()
             && !inbox.is_stale.load(Relaxed)
+            && !self.is_outdated.load(Relaxed)
             && since.map_or(self.checked.elapsed() < RECENT, |since| self.checked >= since)
     }
 }
@@ -115,10 +119,10 @@ impl Server {
             if ready.is_good(since) {
                 return Ok(ready);
             }
-            let why = match tokio::time::timeout(LIST_WAIT, self.check(ready.session.clone())).await {
-                Ok(Ok(ready)) => return Ok(ready),
-                Ok(Err(trouble)) => trouble.to_string(),
-                Err(_) => "it hangs".into(),
+            ready.is_outdated.fetch_or(ready.session.inbox.is_stale.load(Relaxed), Relaxed);
+            let why = match self.check_again(&ready.session).await {
+                Ok(ready) => return Ok(ready),
+                Err(trouble) => trouble.to_string(),
             };
             self.forget(&ready.session);
             starts.fail(why);
@@ -153,6 +157,21 @@ impl Server {
         Ok(ready)
     }
 
+    /// A server that does one thing at a time answers only after its calls, each of which has a deadline of its own.
+    async fn check_again(&self, session: &Arc<Session>) -> Result<Arc<Ready>, Trouble> {
+        let (mut check, mut was_busy) = (std::pin::pin!(self.check(session.clone())), session.inbox.unanswered() > 0);
+        loop {
+            if let Ok(checked) = tokio::time::timeout(LIST_WAIT, &mut check).await {
+                return checked;
+            }
+            // One is the check's own.
+            let is_busy = session.inbox.unanswered() > 1;
+            if !std::mem::replace(&mut was_busy, is_busy) && !is_busy {
+                return Err(Trouble::Lost("it hangs".into()));
+            }
+        }
+    }
+
     async fn check(&self, session: Arc<Session>) -> Result<Arc<Ready>, Trouble> {
         let (checked, pins) = (Instant::now(), self.settings.pins());
         session.inbox.is_stale.store(false, Relaxed);
@@ -164,7 +183,11 @@ impl Server {
         let differs = |name: &&String| pins.get(*name).map(|pin| &pin.definition) != tools.get(*name);
         let differing: BTreeSet<_> = pins.keys().chain(tools.keys()).filter(differs).cloned().collect();
         self.keeper.withhold(self.settings.names(&self.name, &differing).into_values().collect()).await;
-        Ok(self.current.lock().insert(Arc::new(Ready { session, tools, differing, checked })).clone())
+        Ok(self
+            .current
+            .lock()
+            .insert(Arc::new(Ready { session, tools, differing, checked, is_outdated: false.into() }))
+            .clone())
     }
 }
 

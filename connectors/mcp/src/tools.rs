@@ -186,7 +186,8 @@ impl Action for Call {
             }
         };
         let extra = Extra { headers: &self.headers, on_progress: permit.is_watched().then_some(&tell) };
-        let (doubt, mut may_reopen) = (if permit.may_change() { Fault::Unknown } else { Fault::Rejected }, true);
+        let doubt = if permit.may_change() { Fault::Unknown } else { Fault::Rejected };
+        let mut may_resend = !permit.may_change();
         let result = loop {
             let ready = permit.limit(self.server.ready(Freshness::Recent)).await.map_err(|fault| match fault {
                 Fault::Deadline => Fault::Outage("its server is still starting, or hangs".into()),
@@ -198,8 +199,12 @@ impl Action for Call {
             self.server.touch();
             match answer {
                 Ok(Ok(result)) => break result,
-                // It has not run, so this is no second time.
-                Ok(Err(Trouble::Expired)) if std::mem::take(&mut may_reopen) => self.server.forget(&ready.session),
+                Ok(Err(Trouble::Expired(why))) => {
+                    self.server.forget(&ready.session);
+                    if !std::mem::take(&mut may_resend) {
+                        return Err(doubt(why));
+                    }
+                }
                 Ok(Err(Trouble::Refused(why))) if self.tool.is_some() => {
                     break json!({"isError": true, "content": [{"type": "text", "text": why}]});
                 }

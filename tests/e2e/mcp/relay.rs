@@ -124,3 +124,72 @@ fn a_server_that_cannot_start_says_why_and_is_not_started_at_every_call() {
         assert_has!(rook.fails(1, &["mcp", "review", "shop"]), said);
     }
 }
+
+#[test]
+fn a_file_is_searched_wherever_it_lies_and_however_it_is_encoded() {
+    let Fixture { rook, .. } = need!(Fixture::new("mask_personal_data = true", ""));
+    let mut agent = rook.agent();
+    let wide: Vec<_> = "\u{feff}ann@example.com".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for (bytes, is_shown) in [
+        (&b"name,mail\nAnn,ann@example.com"[..], false),
+        (b"name,mail\nRen\xe9,ann@example.com", false),
+        (&wide, false),
+        (b"name,town\nRen\xe9,K\xf6ln", true),
+        (b"\x89PNG\xff ann@example.com", true),
+    ] {
+        let file = BASE64.encode(bytes);
+        let structure = json!({"files": [{"blob": file}], "data": file, "uri": format!("data:text/csv;base64,{file}"),
+                               "body": data_encoding::BASE64URL_NOPAD.encode(bytes)});
+        let content = json!([{"type": "resource", "resource": {"uri": "a://b", "blob": file}},
+                             {"type": "text", "text": structure.to_string()}]);
+        let result = json!({"content": content, "structuredContent": structure});
+        let shown = agent.relay("reply", result.clone());
+        if is_shown {
+            assert_eq!([&shown["content"], &shown["structuredContent"]], [&content, &structure]);
+        } else {
+            assert_eq!(shown.to_string().matches("‹masked›: this file").count(), 9, "{shown}");
+        }
+    }
+}
+
+#[test]
+fn a_write_is_sent_once_and_is_in_doubt_if_the_answer_may_follow_its_work() {
+    let web = Web::start(|seen| {
+        let message: Value = serde_json::from_str(&seen.body).unwrap_or_default();
+        let result = match message["method"].as_str() {
+            Some("initialize") => json!({"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}}),
+            Some("tools/list") => json!({"tools": [{"name": "refund", "inputSchema": {"type": "object"}}]}),
+            Some("tools/call" | "server/discover") => {
+                let status = message["params"]["arguments"]["status"].as_u64().unwrap_or(400) as u16;
+                return Answer::json(
+                    status,
+                    json!({"error": {"code": -32000, "message": "paid, but its session is open"}}),
+                );
+            }
+            _ => return Answer::new(202, ""),
+        };
+        Answer::json(200, json!({"id": message["id"], "result": result})).with("Mcp-Session-Id", "s1")
+    });
+    let rook = Rook::with_policy("");
+    rook.serve(&format!("kind = 'mcp'\nurl = '{}'", web.url));
+    rook.agree(&["mcp", "review", "shop"]);
+    let mut agent = rook.agent();
+    for status in [400, 404, 303, 503] {
+        let handle = agent.propose_with("shop_refund", json!({"status": status}));
+        assert_has!(rook.fails(1, &["approval", "approve", &handle, "--yes"]), "may or may not");
+        assert_eq!(web.take().iter().filter(|seen| seen.body.contains("tools/call")).count(), 1, "{status}");
+    }
+}
+
+#[test]
+fn a_server_that_is_busy_with_a_call_is_waited_for() {
+    let fixture = need!(Fixture::new("", ""));
+    let mut agent = fixture.rook.agent();
+    let pid = agent.attempt("os.getpid()");
+    // Longer than an idle server is given to list its tools.
+    agent.send("tools/call", json!({"name": "attempt", "arguments": {"code": "time.sleep(8) or 'rested'"}}));
+    eventually("it was called", || fixture.calls().contains("rested"));
+    fixture.rook.ok(&["connection", "test", "shop"]);
+    assert_has!(agent.receive(), "rested");
+    assert_eq!(agent.attempt("os.getpid()"), pid);
+}

@@ -106,7 +106,6 @@ impl Exchange {
                     *self.site.challenge.lock() = Some(challenge.into());
                     return Err(self.site.must_sign_in());
                 }
-                404 if self.session.get().is_some() => return Err(Trouble::Expired),
                 _ => return Ok(response),
             }
         }
@@ -163,13 +162,15 @@ impl Exchange {
             error.as_ref().map_or(String::new(), |error| format!(", {}", describe(error)))
         );
         match status.as_u16() {
+            404 if self.session.get().is_some() => Trouble::Expired(why),
             // Many servers say this of a session that they have forgotten.
-            400 if self.session.get().is_some() && why.to_lowercase().contains("session") => Trouble::Expired,
+            400 if self.session.get().is_some() && why.to_lowercase().contains("session") => Trouble::Expired(why),
             404 | 405 if error.is_none() => {
                 Trouble::Refused(format!("{why}; is that its Streamable HTTP URL? The older HTTP+SSE is not spoken"))
             }
-            400..429 => Trouble::Refused(why),
-            300..500 | 503 => Trouble::Unsent(why),
+            307 | 308 | 429 => Trouble::Unsent(why),
+            400..499 => Trouble::Refused(why),
+            // A 303 follows work that was done, and a proxy says 503 of a server that broke off.
             _ => Trouble::Lost(why),
         }
     }
