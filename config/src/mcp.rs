@@ -4,10 +4,26 @@ use crate::{Config, Invalid, Name, Password, Period, words};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// With an app's own prefix, a longer name is cut or dropped.
 const MAX_NAME_BYTES: usize = 46;
+const SYSTEM_KEYS: &str = "/etc/gaterook /etc/gshadow /etc/gshadow- /etc/shadow /etc/shadow- /etc/ssh /etc/ssl/private";
+/// Under the user's home: keys, and what would run as the user later.
+const USER_KEYS: &str = ".aws .azure .bash_history .bash_profile .bashrc .cargo .claude .claude.json .codex .config .cursor .docker \
+    .gemini .git-credentials .gnupg .kube .local .mozilla .my.cnf .netrc .npmrc .password-store .pgpass .profile .pypirc .ssh \
+    .vault-token .zprofile .zsh_history .zshenv .zshrc Library";
+
+/// What only the operator's own grant opens to a command, with links followed. One that is not there yet counts too.
+pub fn key_places(home: &Path) -> Vec<PathBuf> {
+    let real = |path: PathBuf| path.canonicalize().unwrap_or(path);
+    let home = real(home.into());
+    SYSTEM_KEYS.split_whitespace().chain(USER_KEYS.split_whitespace()).map(|name| real(home.join(name))).collect()
+}
+
+pub fn stands_for(secret: &str) -> String {
+    format!("${{{secret}}}")
+}
 
 words! {
     ToolClass { Read = "read", Write = "write" }
@@ -136,6 +152,11 @@ impl Mcp {
     pub fn pins(&self) -> &Pins {
         static NONE: Pins = Pins::new();
         self.tools.as_ref().unwrap_or(&NONE)
+    }
+
+    /// Whether something in this command or its variables stands for that secret.
+    pub fn places(&self, command: &[String], secret: &str) -> bool {
+        command.iter().chain(self.variables.values()).any(|text| text.contains(&stands_for(secret)))
     }
 
     /// With its underscore, unless it is empty.

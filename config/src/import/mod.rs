@@ -3,6 +3,7 @@
 //! Each format gives a list of settings. One that different programs would read differently carries that doubt in
 //! place of its value, which is an error only if a connection needs it.
 
+mod credentials;
 mod discover;
 mod dotenv;
 mod properties;
@@ -13,7 +14,7 @@ mod tests;
 mod yaml;
 
 pub(crate) use discover::words;
-pub use server::server;
+pub use server::{is_turned_off, server, tool_lists};
 
 use crate::{Address, Connection, Env, Invalid, Name, Password};
 use secrecy::SecretString;

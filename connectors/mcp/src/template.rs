@@ -8,18 +8,16 @@ use std::collections::BTreeMap;
 
 pub struct Revealed(pub BTreeMap<String, SecretString>);
 
-pub fn stands_for(name: &str) -> String {
-    format!("${{{name}}}")
-}
-
 /// A header that looks secret must not lie in the configuration.
 pub fn check_plain(mcp: &Mcp) -> Result<(), Invalid> {
     let is_exposed = |(name, value): &(&String, &String)| {
-        gaterook_core::is_sensitive_name(name) && !(value.contains("${") || value.is_empty() || value.starts_with('/'))
+        let is_harmless =
+            value.contains("${") || value.starts_with('/') || ["", "true", "false"].contains(&value.as_str());
+        gaterook_core::is_sensitive_name(name) && !is_harmless
     };
     match mcp.variables.iter().chain(&mcp.headers).find(is_exposed) {
         Some((name, _)) => Err(Invalid(format!(
-            "{name} would not be kept secret; put it in `mcp.secrets`, and write ${{NAME}} for it"
+            "{name} would not be kept secret; give it with `--secret NAME` or in `mcp.secrets`, and write ${{NAME}} for it"
         ))),
         None => Ok(()),
     }
@@ -48,5 +46,24 @@ impl Revealed {
                 None => filled + "${" + piece,
             }
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use gaterook_config::{Env, import};
+
+    #[test]
+    fn what_is_refused_in_the_clear_is_imported_as_a_secret() {
+        let names = "PGPASSWORD SSH_PASSPHRASE MYSQL_PWD DBPASS APITOKEN LICENSEKEY SECRET_KEY_BASE TOKEN2 TOKEN_OLD \
+            API_KEYS CLIENT_KEY_DATA AMZ_SIGNATURE sig CVV";
+        for name in names.split(' ') {
+            let plain = Mcp { variables: [(name.into(), "abc".into())].into(), ..Mcp::default() };
+            assert!(check_plain(&plain).unwrap_err().0.contains("--secret"), "{name}");
+            let entry = serde_json::json!({"command": "a", "env": {name: "abc", "USE_TOKEN": "true"}});
+            let mcp = import::server(&entry, Env::Dev, &mut |_, _| Err(Invalid::new("unset"))).unwrap().mcp;
+            assert_eq!((mcp.secrets.len(), check_plain(&mcp).is_ok()), (1, true), "{name}");
+        }
     }
 }

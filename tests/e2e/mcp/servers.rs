@@ -66,7 +66,9 @@ fn server_filesystem_runs_by_npx_and_cannot_read_the_home_even_if_told_to() {
     let note = rook.write("docs/note.txt", "hello");
     let all = rook.home().with_file_name("").display().to_string();
     let prefix = modules.trim_end_matches("/node_modules/");
-    offer(&rook, &["--write", &all, "--", "npx", "--offline", "--prefix", prefix, "mcp-server-filesystem", &all]);
+    // To make a file it lists each folder from the nearest that it was given, and one that holds the home cannot be listed.
+    let docs = note.trim_end_matches("/note.txt");
+    offer(&rook, &["--write", &all, "--", "npx", "--offline", "--prefix", prefix, "mcp-server-filesystem", &all, docs]);
     let mut agent = rook.agent();
     assert_eq!(agent.said("shop_read_text_file", json!({"path": note})), "hello");
     agent.relay("shop_write_file", json!({"path": note.replace("note", "new"), "content": "written"}));
@@ -79,6 +81,7 @@ fn server_filesystem_runs_by_npx_and_cannot_read_the_home_even_if_told_to() {
         assert_has!(agent.said("shop_read_text_file", json!({"path": file})), "EACCES");
     }
     assert_has!(agent.heard, "EACCES");
+    assert_has!(agent.said("shop_list_directory", json!({"path": rook.home()})), "EACCES");
     assert_has!(
         rook.ok(&["connection", "show", "shop"]),
         if cfg!(target_os = "linux") { "Landlock" } else { "sandbox-exec" }

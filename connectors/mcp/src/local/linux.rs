@@ -71,21 +71,18 @@ fn restrict_files(grants: &[Grant]) -> Result<LandlockStatus, RulesetError> {
     Ok(ruleset.add_rules(rules.into_iter().map(Ok::<_, RulesetError>))?.restrict_self()?.landlock)
 }
 
-/// Landlock has no exceptions. So a directory with something closed in it can only be listed, and the rest of what it holds
-/// is opened one by one. A link is not, since it may lead anywhere.
+/// Landlock has no exceptions, and the right to list a directory reaches all below it. So one with something closed in it
+/// gets no right at all, and the rest of what it holds is opened one by one. A link is not, since it may lead anywhere.
 fn open(path: &Path, access: BitFlags<AccessFs>, except: &[PathBuf], rules: &mut Vec<PathBeneath<PathFd>>) {
-    let is_whole = except.iter().all(|closed| !closed.starts_with(path));
     if path.is_symlink() || except.iter().any(|closed| closed == path) {
         return;
     }
-    let allowed = match (is_whole, path.is_dir()) {
-        (true, true) => access,
-        (true, false) => access & AccessFs::from_file(KNOWN),
-        (false, _) => AccessFs::ReadDir.into(),
-    };
-    rules.extend(PathFd::new(path).map(|found| PathBeneath::new(found, allowed)));
-    let inside = (!is_whole).then(|| path.read_dir().ok()).flatten();
-    inside.into_iter().flatten().flatten().for_each(|entry| open(&entry.path(), access, except, rules));
+    if except.iter().any(|closed| closed.starts_with(path)) {
+        path.read_dir().into_iter().flatten().flatten().for_each(|entry| open(&entry.path(), access, except, rules));
+    } else {
+        let allowed = if path.is_dir() { access } else { access & AccessFs::from_file(KNOWN) };
+        rules.extend(PathFd::new(path).map(|found| PathBeneath::new(found, allowed)));
+    }
 }
 
 fn restrict_calls(network: bool, unix_sockets: bool) -> Result<(), seccompiler::Error> {

@@ -14,7 +14,7 @@ pub use process::Process;
 
 use crate::Host;
 use crate::inbox::Inbox;
-use crate::template::{Revealed, stands_for};
+use crate::template::Revealed;
 use gaterook_config::mcp::Mcp;
 use gaterook_config::{Connection, Invalid, Name};
 use gaterook_core::Secrets;
@@ -74,13 +74,11 @@ impl Launcher {
         let usual =
             [("PATH", path), ("HOME", text(&self.own)), ("TMPDIR", text(&temporary)), ("LANG", "C.UTF-8".into())];
         let mut environment = BTreeMap::from(usual.map(|(name, value)| (name.to_owned(), value)));
-        let is_placed =
-            |name: &str| self.command.iter().chain(variables.values()).any(|text| text.contains(&stands_for(name)));
         environment.extend(
             revealed
                 .0
                 .iter()
-                .filter(|(name, _)| !is_placed(name))
+                .filter(|(name, _)| !self.settings.places(&self.command, name))
                 .map(|(name, secret)| (name.clone(), secret.expose_secret().into())),
         );
         environment.extend(variables.iter().map(|(name, value)| (name.clone(), revealed.fill(value))));

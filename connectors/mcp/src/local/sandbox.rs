@@ -1,16 +1,11 @@
 //! Which files a local server may use, whatever enforces that.
 
-use gaterook_config::mcp::Mcp;
+use gaterook_config::mcp::{Mcp, key_places};
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 
 const SYSTEM: &str = "/bin /etc /home/linuxbrew /lib /lib32 /lib64 /nix /opt /proc /run/systemd/resolve /etc/resolv.conf /sbin /snap /sys /usr";
 const DEVICES: &str = "/dev/null /dev/random /dev/urandom /dev/zero";
-const SYSTEM_KEYS: &str = "/etc/gaterook /etc/gshadow /etc/gshadow- /etc/shadow /etc/shadow- /etc/ssh /etc/ssl/private";
-/// Under the user's home: keys, and what would run as the user later. Only a grant of that very place opens one.
-const USER_KEYS: &str = ".aws .azure .bash_history .bash_profile .bashrc .cargo .claude .claude.json .codex .config .cursor .docker \
-    .gemini .git-credentials .gnupg .kube .local .mozilla .my.cnf .netrc .npmrc .password-store .pgpass .profile .pypirc .ssh \
-    .vault-token .zprofile .zsh_history .zshenv .zshrc Library";
 
 #[derive(Serialize, Deserialize)]
 pub struct Sandbox {
@@ -33,8 +28,7 @@ impl Sandbox {
         let paths = |list: &'static str| list.split_whitespace().map(PathBuf::from);
         let home = std::env::home_dir().unwrap_or_default();
         let gaterooks: Vec<_> = gaterooks.iter().cloned().filter_map(real).collect();
-        let keys = paths(SYSTEM_KEYS).chain(paths(USER_KEYS).map(|name| home.join(name))).filter_map(real);
-        let closed: Vec<_> = keys.chain(gaterooks.iter().cloned()).collect();
+        let closed = [key_places(&home), gaterooks.clone()].concat();
 
         // A link such as a virtual environment's python leads to another installation.
         let places = std::env::split_paths(search_path).chain(
@@ -44,7 +38,9 @@ impl Sandbox {
         );
         let installed = places
             .filter(|directory| directory.is_absolute() && !home.starts_with(directory))
-            .flat_map(|directory| installation(&directory));
+            .flat_map(|directory| installation(&directory))
+            .filter_map(real)
+            .filter(|path| !closed.contains(path));
         let read = paths(SYSTEM)
             .chain(installed)
             .chain([program.into()])
