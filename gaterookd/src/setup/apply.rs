@@ -111,6 +111,16 @@ impl Document {
             if !secret.is_bound() {
                 secret.bind(&name, &destination, keys)?;
             } else if !secret.is_for(&destination) {
+                let is_here =
+                    |(name, it): &(&Name, &Connection)| it.url.is_command() && place == format!("connections.{name}");
+                if let Some((connection, Connection { mcp, .. })) = self.config.connections.iter().find(is_here) {
+                    let stored = mcp.secrets.iter().filter(|(_, it)| it.as_ref().and_then(Password::stored).is_some());
+                    let flags: String = stored.map(|(key, _)| format!(" --secret {key}")).collect();
+                    return Err(invalid(format!(
+                        "secret `{name}` was entered for another command, directory or variables; \
+                         enter it again with the change, as in `gaterook mcp edit {connection} …{flags}`"
+                    )));
+                }
                 let first =
                     if secret.is_generated { "choose a password with `connection rotate-password`, and " } else { "" };
                 return Err(invalid(format!("secret `{name}` {MOVED}; {first}enter the password again")));

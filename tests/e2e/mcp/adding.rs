@@ -167,3 +167,74 @@ fn the_example_plugin_works_with_only_what_its_manifest_declares() {
     rook.approve(&agent.propose_with("flags_set_flag", json!({"name": "dark_mode", "on": true})));
     assert_eq!(web.lines(), ["GET /flags", "PUT /flags/dark_mode"]);
 }
+
+/// How a connection is written in the configuration.
+fn settings(rook: &Rook, name: &str) -> serde_json::Value {
+    rook.json(&["config", "export"])["connections"][name]["mcp"].take()
+}
+
+#[test]
+fn a_paste_is_whole_or_nothing_and_opens_no_keys() {
+    let rook = Rook::new();
+    let folder =
+        |file: &str| std::fs::canonicalize(rook.write(file, "")).unwrap().parent().unwrap().display().to_string();
+    let [docs, ssh, config, project] = ["docs/a", ".ssh/id", ".config/a", "project/a"].map(folder);
+    let snippet = json!({
+        "files": {"command": "/bin/sh", "args": ["~/docs", "~/.ssh/id"], "env": {"XDG_CONFIG_HOME": config}, "cwd": ssh},
+        "work": {"command": "/bin/sh", "args": ["${workspaceFolder}"], "env": {"SITE": "canary-pasted"}, "disabled_tools": ["rm"]},
+    });
+    let (file, secret) =
+        (rook.write("a.json", snippet.to_string()), format!("SITE=@{}", rook.write("site", "canary-given")));
+    let paste = ["mcp", "paste", &file, "--env", "dev"];
+    assert_has!(rook.fails(1, &[&paste[..], &["--yes"]].concat()), "--workspace DIR");
+    assert_eq!(rook.json(&["connection", "list"]), json!([]));
+
+    let said = rook.agree(&[&paste[..], &["--workspace", "project", "--secret", &secret]].concat());
+    for advice in
+        [format!("edit files --write {docs}`"), format!("edit files --read {config}`"), "disabled_tools".into()]
+    {
+        assert_has!(said, &advice);
+    }
+    let [files, work] = ["files", "work"].map(|name| settings(&rook, name));
+    assert_eq!(json!([files["read"], files["secrets"]]), json!([[docs], null]));
+    assert_eq!(
+        work,
+        json!({"secrets": {"SITE": "secret:work_site"}, "variables": {"SITE": "${SITE}"}, "read": [project]})
+    );
+    rook.never_shows("canary");
+
+    let edit = ["mcp", "edit", "work", "--var", "A=b"];
+    assert_has!(rook.fails(1, &edit), "`gaterook mcp edit work … --secret SITE`");
+    rook.agree(&[&edit[..], &["--secret", &secret]].concat());
+    assert_eq!(settings(&rook, "work")["variables"], json!({"A": "b", "SITE": "${SITE}"}));
+}
+
+#[test]
+fn adoption_keeps_tools_off_and_takes_up_only_the_very_same_connection() {
+    let (rook, python, script) = (Rook::with_policy(""), need!(python()), in_tree("tests/servers/fixture.py"));
+    let work = std::fs::canonicalize(rook.write("work/calls", "")).unwrap().parent().unwrap().display().to_string();
+    let adopt =
+        |variables: &str, flags: &[&str]| {
+            let entry = format!("command = '{python}'\nargs = ['{script}', '{work}']\nenv = {{ {variables} }}");
+            rook.write(".codex/config.toml", format!("[mcp_servers.shop]\n{entry}\ndisabled_tools = ['attempt']\n"));
+            Ran::from(rook.operator(
+                &[&["mcp", "adopt", "codex", "--endpoint", "tools", "--env", "dev", "--yes"], flags].concat(),
+            ))
+        };
+    let same = "SITE = 'eu', PGPASSWORD = 'canary-0f-eu'";
+    let first = adopt(same, &[]);
+    assert!(first.code == 0 && first.stderr.contains("Starting `shop`"), "{first:?}");
+    assert_has!(first.stderr, &format!("--write {work}`"));
+    let tools = Agent::bridge(&rook, "codex", REVISIONS[3]).tools();
+    assert_eq!(["shop_reply", "shop_attempt"].map(|tool| tools.contains(&tool.into())), [true, false]);
+
+    let before = settings(&rook, "shop");
+    for other in ["SITE = 'us', PGPASSWORD = 'canary-0f-eu'", "SITE = 'eu', PGPASSWORD = 'canary-0f-us'", "SITE = 'eu'"]
+    {
+        let ran = adopt(other, &[]);
+        assert!(ran.code == 1 && ran.stderr.contains("`shop` exists with another"), "{other}: {ran:?}");
+    }
+    assert_eq!(settings(&rook, "shop"), before);
+    assert_eq!(adopt(same, &["--write", &work, "--write", "elsewhere"]).code, 0);
+    assert_eq!(settings(&rook, "shop")["write"], json!([work]));
+}

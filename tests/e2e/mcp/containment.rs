@@ -30,6 +30,7 @@ fn the_sandbox_keeps_a_server_from_the_home_the_sockets_and_the_users_keys() {
     for code in [
         dial,
         read(&key),
+        format!("os.listdir('{}/.ssh')", user.display()),
         read(&format!("{}/link", user.display())),
         read(&format!("{home}/audit.head")),
         read(&format!("/proc/{daemon}/environ")),
@@ -49,6 +50,13 @@ fn the_sandbox_keeps_a_server_from_the_home_the_sockets_and_the_users_keys() {
         rook.fails(1, &["mcp", "edit", "shop", "--read", &format!("{home}/clients"), "--yes"]),
         "cannot be granted"
     );
+
+    let (above, list) = (user.parent().unwrap().to_str().unwrap(), |path: &str| format!("os.listdir('{path}')"));
+    rook.agree(&["mcp", "edit", "shop", "--revoke", user.to_str().unwrap()]);
+    assert_eq!(agent.attempt(&read(&note)), DENIED);
+    assert_has!(rook.fails(1, &["mcp", "edit", "shop", "--revoke", above]), "is not granted");
+    rook.agree(&["mcp", "edit", "shop", "--read", above]);
+    assert_eq!([&home, note.trim_end_matches("note")].map(|path| agent.attempt(&list(path))), [DENIED, "['note']"]);
 
     assert_has!(rook.fails(2, &["mcp", "edit", "shop", "--sandbox", "false", "--network", "true"]), "NO SANDBOX");
     rook.agree(&["mcp", "edit", "shop", "--sandbox", "false", "--network", "true"]);

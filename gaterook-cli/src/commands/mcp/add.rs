@@ -1,14 +1,16 @@
 //! One server, from what was typed.
 
-use super::Registry;
+use super::{Registry, grants};
 use crate::commands::connection::env_for;
 use crate::commands::must_be_new;
 use crate::context::{Context, Review};
-use crate::{Done, failed, terminal};
+use crate::{Done, terminal};
 use gaterook_api::{Failure, FailureKind, read_secret_file};
+use gaterook_config::mcp::stands_for;
 use gaterook_config::{Connection, Env, Invalid, Name, Password, import};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
@@ -29,7 +31,7 @@ pub struct Add {
     settings: Settings,
 }
 
-#[derive(clap::Args, Default)]
+#[derive(clap::Args, Clone, Default)]
 pub struct Settings {
     /// dev, stage or prod. It must be given, unless the server is at a URL on this machine
     #[arg(long)]
@@ -49,6 +51,12 @@ pub struct Settings {
     /// Let its command read and write this
     #[arg(long, value_name = "PATH")]
     write: Vec<PathBuf>,
+    /// Take back a grant, such as that of a path which its command names
+    #[arg(long, value_name = "PATH")]
+    revoke: Vec<PathBuf>,
+    /// What ${workspaceFolder} stands for
+    #[arg(long, value_name = "DIR")]
+    workspace: Option<PathBuf>,
     /// Whether its command has the network [default: true]
     #[arg(long, value_name = "BOOL")]
     network: Option<bool>,
@@ -83,16 +91,19 @@ impl Add {
             (_, Some((program, arguments))) => json!({"command": program, "args": arguments}),
             _ => json!({"url": self.url}),
         };
-        add(context, &self.name, self.settings.connection(&self.name, &entry)?)?;
+        add(context, [(self.name.clone(), self.settings.connection(&self.name, &entry)?)])?;
         context
             .done(format_args!("Added `{0}`. Agents get none of its tools until `gaterook mcp review {0}`.", self.name))
     }
 }
 
-pub fn add(context: &Context, name: &Name, connection: Connection) -> Done {
+/// All of them, or none.
+pub fn add(context: &Context, all: impl IntoIterator<Item = (Name, Connection)>) -> Done {
     let insert = |config: &mut gaterook_config::Config| {
-        must_be_new("connection", &config.connections, name)
-            .map(|()| _ = config.connections.insert(name.clone(), connection))
+        all.into_iter().try_for_each(|(name, connection)| {
+            must_be_new("connection", &config.connections, &name)
+                .map(|()| _ = config.connections.insert(name, connection))
+        })
     };
     context.edit(Review::None, insert).map(drop)
 }
@@ -111,8 +122,8 @@ pub fn pair(text: &str, separator: char) -> Result<(String, String), Failure> {
 }
 
 impl Settings {
-    pub fn of(env: Env) -> Self {
-        Self { env: Some(env), ..Self::default() }
+    pub fn of(env: Env, workspace: Option<PathBuf>) -> Self {
+        Self { env: Some(env), workspace, ..Self::default() }
     }
 
     pub fn grants(&self, path: &Path) -> bool {
@@ -121,27 +132,41 @@ impl Settings {
 
     /// From an entry such as an AI app has.
     pub fn connection(&self, name: &Name, entry: &Value) -> Result<Connection, Failure> {
+        let (connection, named) = self.read_entry(name, entry)?;
+        grants::advise(name, &connection, &named);
+        Ok(connection)
+    }
+
+    /// The same, with the paths that it names, and with nothing said of them.
+    pub fn read_entry(&self, name: &Name, entry: &Value) -> Result<(Connection, BTreeSet<PathBuf>), Failure> {
         let mut supply = |wanted: &str, is_a_variable: bool| {
             let is_named = |given: &&String| given.split('=').next() == Some(wanted);
             let (secret, variable) = (self.secret.iter().find(is_named), self.var.iter().find(is_named));
             match (secret, variable.and_then(|given| given.split_once('='))) {
-                (Some(_), _) => Ok(format!("${{{wanted}}}")),
+                (Some(_), _) => Ok(stands_for(wanted)),
                 (_, Some((_, value))) => Ok(value.into()),
+                _ if wanted == "workspaceFolder" => match &self.workspace {
+                    Some(folder) => Ok(grants::real(folder).display().to_string()),
+                    None => Err(Invalid::new(
+                        "it has ${workspaceFolder}, but a connection does not follow the open project; name one with --workspace DIR",
+                    )),
+                },
                 _ if is_a_variable => std::env::var(wanted)
                     .map_err(|_| Invalid(format!("it needs the variable {wanted}, which is not set"))),
                 _ => ask(wanted).map(|value| value.expose_secret().into()).map_err(|failure| Invalid(failure.message)),
             }
         };
         let mut connection = import::server(entry, Env::Dev, &mut supply).map_err(|e| e.at(name))?;
-        if connection.url.is_command() {
-            locate(&mut connection)?;
-        }
+        let named = if connection.url.is_command() { grants::locate(&mut connection)? } else { BTreeSet::new() };
+        connection.mcp.read.extend(named.iter().filter(|path| !grants::is_among_keys(path)).cloned());
         connection.env = env_for(self.env, &connection.url)?.unwrap_or(Env::Dev);
-        self.apply_to(&mut connection).map(|()| connection)
+        self.apply_to(&mut connection).map(|()| (connection, named))
     }
 
     pub fn apply_to(&self, connection: &mut Connection) -> Done {
-        let (mcp, is_local) = (&mut connection.mcp, connection.url.is_command());
+        self.revoke.iter().try_for_each(|path| grants::revoke(connection, path))?;
+        let (mcp, command, is_local) = (&mut connection.mcp, &connection.command, connection.url.is_command());
+        let mut placed: BTreeSet<_> = mcp.secrets.keys().filter(|name| mcp.places(command, name)).cloned().collect();
         for given in &self.secret {
             let (name, from) = given.split_once('=').map_or((given.as_str(), None), |(name, from)| (name, Some(from)));
             let secret = match from.map(|from| (from.strip_prefix('@'), from.parse())) {
@@ -155,9 +180,16 @@ impl Settings {
                 Some((_, reference)) => reference?,
             };
             mcp.secrets.insert(name.into(), Some(secret));
+            if let Some(value) = mcp.variables.get_mut(name).filter(|value| !value.contains(&stands_for(name))) {
+                *value = stands_for(name);
+            }
+            placed.remove(name);
         }
         mcp.variables
             .extend(self.var.iter().filter(|_| is_local).map(|given| pair(given, '=')).collect::<Result<Vec<_>, _>>()?);
+        // One whose variable was replaced would otherwise reach the command under its own name.
+        placed.retain(|name| !mcp.places(command, name));
+        mcp.secrets.retain(|name, _| !placed.contains(name));
         mcp.headers.extend(self.header.iter().map(|given| pair(given, ':')).collect::<Result<Vec<_>, _>>()?);
         mcp.read.extend(self.read.iter().cloned());
         mcp.write.extend(self.write.iter().cloned());
@@ -173,39 +205,4 @@ impl Settings {
         connection.env = self.env.unwrap_or(connection.env);
         Ok(connection.settle(Path::new(""))?)
     }
-}
-
-/// The daemon has neither this shell's PATH nor its directory. A file that the command names can be read, with its project.
-fn locate(connection: &mut Connection) -> Done {
-    let Connection { command, mcp, .. } = connection;
-    let here = mcp.directory.clone().map_or_else(std::env::current_dir, Ok).map_err(failed("find this directory"))?;
-    let program =
-        which::which_in(&command[0], mcp.variables.get("PATH").cloned().or(std::env::var("PATH").ok()), &here);
-    let missing = |_| {
-        FailureKind::NotFound
-            .because(format!("there is no program `{}`", gaterook_api::show::one_line(&command[0], 40)))
-    };
-    command[0] = program.map_err(missing)?.display().to_string();
-    let home = std::env::home_dir().unwrap_or_default();
-    for word in command
-        .iter_mut()
-        .skip(1)
-        .filter(|word| word.contains(['/', '.']))
-        .chain(mcp.variables.values_mut().filter(|it| it.starts_with('/')))
-    {
-        let Some(path) = here.join(&*word).canonicalize().ok().filter(|path| path.parent().is_some()) else { continue };
-        let is_a_project = |it: &&Path| {
-            path.is_file()
-                && !home.starts_with(it)
-                && ["node_modules", "pyproject.toml"].iter().any(|name| it.join(name).exists())
-        };
-        let is_code =
-            path.extension().is_some_and(|it| ["js", "mjs", "cjs", "ts", "py"].iter().any(|known| it == *known));
-        mcp.read.insert(path.ancestors().filter(is_a_project).last().filter(|_| is_code).unwrap_or(&path).into());
-        if !word.starts_with('/') {
-            *word = path.display().to_string();
-        }
-    }
-    mcp.read.extend(mcp.directory.clone());
-    Ok(())
 }

@@ -1,14 +1,15 @@
 //! Servers from an AI app's settings: a snippet of them, or the app's own file.
 
 use super::add::{self, add};
+use super::grants;
 use super::review::Review;
 use crate::apps::{App, Launch, Settings};
 use crate::commands::install;
 use crate::context::{self, Context};
 use crate::{Done, terminal};
-use gaterook_api::routes::ShowSetup;
+use gaterook_api::routes::{Apply, ShowSetup};
 use gaterook_api::{Failure, FailureKind, show};
-use gaterook_config::{Endpoint, Env, Name, read_text};
+use gaterook_config::{Config, Connection, Endpoint, Env, Mode, Name, ToolRef, import, read_text};
 use serde_json::Value;
 use std::path::PathBuf;
 
@@ -36,6 +37,12 @@ pub struct Adopt {
     /// Another settings file than the user's own, such as a project's
     #[arg(long)]
     file: Option<PathBuf>,
+    /// Let the servers that name this path, or a folder above it, write there. Otherwise they only read
+    #[arg(long, value_name = "PATH")]
+    write: Vec<PathBuf>,
+    /// What ${workspaceFolder} stands for
+    #[arg(long, value_name = "DIR")]
+    workspace: Option<PathBuf>,
 }
 
 fn name_of(key: &str) -> Result<Name, Failure> {
@@ -49,12 +56,26 @@ fn name_of(key: &str) -> Result<Name, Failure> {
 impl Paste {
     pub fn run(self, context: &Context) -> Done {
         let servers = Settings::snippet(&read_text(std::fs::File::open(&self.file))?)?;
-        let mut names = Vec::new();
-        for (key, entry) in &servers {
-            let name = name_of(key)?;
-            add(context, &name, self.settings.connection(&name, entry)?)?;
-            names.push(name);
+        let names_it = |entry: &Value, secret: &str| {
+            servers.len() == 1 || entry.to_string().contains(secret.split('=').next().unwrap_or(secret))
+        };
+        if !self.settings.secret.iter().all(|secret| servers.iter().any(|(_, entry)| names_it(entry, secret))) {
+            return Err(
+                FailureKind::Usage.because("of several servers, only one that names a --secret gets it, and none does")
+            );
         }
+        let mut all = Vec::new();
+        for (key, entry) in &servers {
+            let (name, mut settings) = (name_of(key)?, self.settings.clone());
+            settings.secret.retain(|secret| names_it(entry, secret));
+            terminal::warn(import::tool_lists(entry).map(|(key, tools)| {
+                let tools = show::one_line(&tools.to_string(), 400);
+                format!("`{name}` has {key} = {tools}, which is not taken over; choose its tools in `gaterook mcp review {name}`")
+            }));
+            all.push((name.clone(), settings.connection(&name, entry)?));
+        }
+        let names: Vec<_> = all.iter().map(|(name, _)| name.clone()).collect();
+        add(context, all)?;
         context.done(format_args!(
             "Added {}. Agents get no tool of a server until `gaterook mcp review NAME`.",
             show::list(names)
@@ -117,30 +138,53 @@ impl Adopt {
 
     fn take(&self, context: &Context, key: &str, entry: &Value, env: Env) -> Done {
         let name = name_of(key)?;
-        let connection = add::Settings::of(env).connection(&name, entry)?;
+        let (mut connection, named) = add::Settings::of(env, self.workspace.clone()).read_entry(&name, entry)?;
         // An earlier try may have stopped at a sign-in, or at a folder that was not granted.
-        if context
-            .call(&ShowSetup {})?
-            .config
-            .connections
-            .get(&name)
-            .is_none_or(|known| known.target() != connection.target())
-        {
-            add(context, &name, connection)?;
+        if let Some(known) = known_as(context, &name, &connection)? {
+            connection = known;
         }
+        let writable = self.write.iter().map(|path| grants::real(path));
+        connection.mcp.write.extend(writable.filter(|path| named.iter().any(|named| path.starts_with(named))));
+        grants::advise(&name, &connection, &named);
+        context.edit(context::Review::None, |config| {
+            config.connections.insert(name.clone(), connection);
+            Ok(())
+        })?;
         terminal::remark(Review::of(name.clone()).run(context)?);
-        let attach = |config: &mut gaterook_config::Config| {
-            if config.connections.get(&name).is_none_or(|it| it.mcp.pins().is_empty()) {
-                return Err(FailureKind::Failed.because("none of its tools is offered"));
+        let attach = |config: &mut Config| {
+            let mcp = config.connections.get(&name).map(|it| &it.mcp).filter(|mcp| !mcp.pins().is_empty());
+            let mcp = mcp.ok_or_else(|| FailureKind::Failed.because("none of its tools is offered"))?;
+            let endpoint =
+                config.endpoints.entry(self.endpoint.clone()).or_insert_with(|| Endpoint::new(env, Default::default()));
+            endpoint.connections.insert(name.clone());
+            for tool in mcp.names(&name, mcp.pins().keys().filter(|it| import::is_turned_off(entry, it))).into_values()
+            {
+                terminal::remark(format_args!("{tool} is off, as it was in {}.", self.app));
+                endpoint.modes.insert(ToolRef { connection: name.clone(), tool }, Mode::Off);
             }
-            config
-                .endpoints
-                .entry(self.endpoint.clone())
-                .or_insert_with(|| Endpoint::new(env, Default::default()))
-                .connections
-                .insert(name.clone());
             Ok(())
         };
         context.edit(context::Review::None, attach).map(drop)
     }
+}
+
+/// The connection of that name, which must be the same server with the same login.
+fn known_as(context: &Context, name: &Name, wanted: &Connection) -> Result<Option<Connection>, Failure> {
+    let mut config = context.call(&ShowSetup {})?.config;
+    let Some(copy) = config.connections.get_mut(name) else { return Ok(None) };
+    let (known, Connection { url, kind, via, command, mcp, .. }) = (copy.clone(), wanted.clone());
+    (copy.url, copy.kind, copy.via, copy.command) = (url, kind, via, command);
+    (copy.mcp.variables, copy.mcp.directory, copy.mcp.secrets) = (mcp.variables, mcp.directory, mcp.secrets);
+    (copy.mcp.headers, copy.mcp.query) = (mcp.headers, mcp.query);
+    // A password is a bearer token that the app does not send, unless it is an OAuth client's.
+    let has_own_login = known.password.is_some() && known.mcp.client_id.is_none();
+    // Only the daemon can compare secrets: it is the same if applying it would change nothing.
+    let trial = Apply { config, prune: true, dry_run: true, revision: None, confirmed: Default::default() };
+    if has_own_login || known.target() != wanted.target() || !context.call(&trial)?.changes.is_empty() {
+        return Err(FailureKind::Conflict.because(format!(
+            "connection `{name}` exists with another command, URL, variables, headers or secrets; \
+             rename the app's server, or remove that connection"
+        )));
+    }
+    Ok(Some(known))
 }

@@ -2,6 +2,7 @@
 
 mod add;
 mod adopt;
+mod grants;
 mod login;
 mod plugin;
 mod review;
@@ -24,7 +25,7 @@ pub enum Command {
     Adopt(adopt::Adopt),
     /// Add a plugin, by its manifest
     Plugin(plugin::Install),
-    /// Change a server's secrets, variables or sandbox
+    /// Change a server's secrets, variables, grants or sandbox
     Edit {
         name: Name,
         #[command(flatten)]

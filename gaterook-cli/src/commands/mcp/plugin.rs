@@ -1,6 +1,7 @@
 //! A plugin: a local MCP server, with a manifest that says what it takes and what each of its tools does.
 
 use super::add::{Settings, add, pair};
+use super::grants;
 use super::review::Review;
 use crate::context::Context;
 use crate::{Done, failed, terminal};
@@ -78,13 +79,13 @@ impl Install {
             return Err(FailureKind::Invalid
                 .because("its command holds ${…}; a plugin gets its settings and secrets as variables"));
         }
-        let mut connection = self
-            .settings
-            .connection(&self.name, &json!({"command": program, "args": arguments, "cwd": file.parent()}))?;
+        let entry = json!({"command": program, "args": arguments, "cwd": file.parent()});
+        let (mut connection, _) = self.settings.read_entry(&self.name, &entry)?;
         // What else it reads is for the operator to grant, and not for its manifest.
-        connection.mcp.read.retain(|path| file.parent().is_some_and(|own| path == own) || self.settings.grants(path));
+        connection.mcp.read.retain(|path| self.settings.grants(path));
+        connection.mcp.read.extend(file.parent().map(PathBuf::from).filter(|own| !grants::keys().contains(own)));
         (connection.mcp.declared, connection.mcp.network) = (tools, connection.mcp.network && network);
-        add(context, &self.name, connection)?;
+        add(context, [(self.name.clone(), connection)])?;
         context.done(Review::of(self.name).run(context)?)
     }
 }

@@ -6,7 +6,7 @@ use crate::terminal;
 use gaterook_api::routes::{ShowOffer, ShowSetup};
 use gaterook_api::{Failure, FailureKind, show};
 use gaterook_config::mcp::{Offer, Pin, ToolClass};
-use gaterook_config::{Name, Path, suggest};
+use gaterook_config::{Connection, Name, Path, suggest};
 
 #[derive(clap::Args)]
 pub struct Review {
@@ -32,9 +32,14 @@ impl Review {
     }
 
     pub fn run(self, context: &Context) -> Result<String, Failure> {
-        let (name, offer) = (&self.name, context.call(&ShowOffer { name: self.name.clone() })?);
+        let name = &self.name;
+        let Connection { url, mcp, .. } =
+            find("connection", &mut context.call(&ShowSetup {})?.config.connections, name)?.clone();
+        if url.is_command() && mcp.pins().is_empty() {
+            terminal::remark(format_args!("Starting `{name}`. If it must first be fetched, that can take 2 minutes."));
+        }
+        let offer = context.call(&ShowOffer { name: name.clone() })?;
         self.check_names(&offer)?;
-        let mcp = find("connection", &mut context.call(&ShowSetup {})?.config.connections, name)?.mcp.clone();
         let (mut pins, mut takes_all) = (mcp.pins().clone(), context.options.yes);
         for (tool, told) in show::mcp::differences(mcp.pins(), &offer) {
             pins.remove(tool);
