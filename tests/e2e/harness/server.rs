@@ -186,8 +186,8 @@ pub const MCP_OVER_HTTP: Recipe = Recipe {
 
 pub struct Recipe {
     pub name: &'static str,
-    program: &'static str,
-    script: &'static str,
+    pub(super) program: &'static str,
+    pub(super) script: &'static str,
 }
 
 pub struct Server {
