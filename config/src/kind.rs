@@ -15,6 +15,11 @@ words! {
 }
 
 impl Connection {
+    /// As an agent is told it.
+    pub fn kind_name(&self) -> &'static str {
+        self.kind.or(self.is_mcp().then_some(Kind::Mcp)).map_or(self.url.scheme(), Kind::as_str)
+    }
+
     pub fn is_mcp(&self) -> bool {
         self.kind == Some(Kind::Mcp) || !self.command.is_empty()
     }

@@ -25,7 +25,7 @@ pub use address::{Address, Product, Server};
 pub use file::{bare, read_text};
 pub use kind::Kind;
 pub use limits::{Limits, Overrides, SchemaChanges};
-pub use model::{AuditSettings, Config, Connection, Endpoint, Env, Mode};
+pub use model::{AuditSettings, Config, Connection, Endpoint, Env, Mode, command_line};
 pub use moment::{moment, since_1970};
 pub use name::{Name, ToolRef, suggest};
 pub use password::Password;

@@ -121,6 +121,12 @@ pub struct Connection {
     pub limits: Overrides,
 }
 
+/// For a person, who must be able to tell where each word ends.
+pub fn command_line(words: &[String]) -> String {
+    let is_plain = |word: &str| !word.is_empty() && !word.contains(|c: char| c.is_whitespace() || "'\"\\".contains(c));
+    Vec::from_iter(words.iter().map(|word| if is_plain(word) { word.clone() } else { format!("{word:?}") })).join(" ")
+}
+
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
@@ -266,10 +272,7 @@ impl Connection {
 
     /// Where it leads, for a person.
     pub fn target(&self) -> String {
-        let is_plain =
-            |word: &str| !word.is_empty() && !word.contains(|c: char| c.is_whitespace() || "'\"\\".contains(c));
-        let words = self.command.iter().map(|word| if is_plain(word) { word.clone() } else { format!("{word:?}") });
-        let place = if self.command.is_empty() { self.url.to_string() } else { Vec::from_iter(words).join(" ") };
+        let place = if self.command.is_empty() { self.url.to_string() } else { command_line(&self.command) };
         self.via.iter().fold(place, |place, via| format!("{place} via {via}"))
     }
 

@@ -49,6 +49,11 @@ impl Terms {
         Tally { terms: self, most_unreviewed: max_rows_changed.into(), estimated: BTreeMap::new(), unforeseen: 0 }
     }
 
+    /// Whether a person was shown a preview, even one that had failed.
+    pub fn was_reviewed(&self) -> bool {
+        self.capture != Capture::IfPossible
+    }
+
     /// Whether a step's rows were counted for the reviewer.
     pub fn counted(&self, step: usize) -> bool {
         self.reviewed.iter().any(|impact| impact.step == step && impact.count.exact().is_some())

@@ -151,7 +151,7 @@ impl Context {
             self.confirm("Go ahead?")?;
         }
         for Change { subject, before, after } in &preview.changes {
-            let launch = |side: &Option<Value>| show::mcp::launch(&Connection::deserialize(side.as_ref()?).ok()?);
+            let launch = |side: &Option<Value>| show::launch(&Connection::deserialize(side.as_ref()?).ok()?);
             if let Some(launch) = launch(after).filter(|now| Some(now) != launch(before).as_ref()) {
                 terminal::remark(format_args!("{subject} will run this code on this machine:\n{launch}"));
                 self.confirm("Let it?")?;

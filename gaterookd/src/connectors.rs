@@ -18,6 +18,7 @@ pub fn build(
         _ if connection.url == Address::Setup => Ok(Arc::new(SetupTools::new(name, connection, supplies))),
         _ if connection.is_logs() => gaterook_logs::connector(connection, access),
         _ if connection.is_mcp() => gaterook_mcp::connector(name, connection, access, supplies.host_for(name, version)),
+        Some((server, _)) if connection.is_kubernetes() => gaterook_kubernetes::connector(server, connection, access),
         Some((server, Product::Ssh)) => gaterook_ssh::connector(server, connection, access),
         Some((server, Product::Http | Product::Https)) => gaterook_http::connector(name, server, connection, access),
         Some((server, Product::Redis)) => gaterook_redis::connector(server, connection, access),

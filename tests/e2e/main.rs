@@ -25,6 +25,7 @@ mod guard;
 mod http;
 mod import;
 mod keys;
+mod kubernetes;
 mod limits;
 mod logs;
 mod main_job;

@@ -1,7 +1,7 @@
 //! Reads OpenAPI 3.0 and 3.1. An operation is worked out only when it is chosen, so one that cannot be offered spoils no other.
 
 mod schema;
-mod yaml;
+pub(crate) mod yaml;
 
 use crate::http::{Input, Operation, Place};
 use crate::{Invalid, Name};

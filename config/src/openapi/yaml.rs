@@ -15,18 +15,40 @@ struct Reader<'a> {
     parser: Parser<std::str::Chars<'a>>,
     anchors: HashMap<usize, Value>,
     copied: usize,
+    /// As in YAML 1.1, where 0644 is 420.
+    has_octals: bool,
+    has_ended: bool,
 }
 
 pub fn parse(text: &str) -> Result<Value, Invalid> {
-    let mut reader = Reader { parser: Parser::new_from_str(text), anchors: HashMap::new(), copied: 0 };
-    Ok(reader.node(0)?.unwrap_or_default())
+    Ok(Reader::new(text).node(0)?.unwrap_or_default())
 }
 
-impl Reader<'_> {
+/// Every document that is not empty.
+pub fn kubernetes_documents(text: &str) -> Result<Vec<Value>, Invalid> {
+    let (mut reader, mut documents) = (Reader { has_octals: true, ..Reader::new(text) }, Vec::new());
+    while !reader.has_ended {
+        documents.extend(reader.node(0)?.filter(|document| !document.is_null()));
+    }
+    Ok(documents)
+}
+
+impl<'a> Reader<'a> {
+    fn new(text: &'a str) -> Self {
+        Self {
+            parser: Parser::new_from_str(text),
+            anchors: HashMap::new(),
+            copied: 0,
+            has_octals: false,
+            has_ended: false,
+        }
+    }
+
     /// None at the end of a list or a mapping.
     fn node(&mut self, depth: usize) -> Result<Option<Value>, Invalid> {
         let (event, at) =
             self.parser.next_token().map_err(|cause| Invalid(format!("it is not valid YAML: {cause}")))?;
+        self.has_ended = event == Event::StreamEnd;
         let (anchor, value) = match event {
             _ if depth > MAX_DEPTH || self.copied > MAX_COPIED_BYTES => {
                 return Err(Invalid(format!(
@@ -35,7 +57,7 @@ impl Reader<'_> {
                 )));
             }
             Event::StreamStart | Event::DocumentStart => return self.node(depth),
-            Event::Scalar(text, TScalarStyle::Plain, anchor, None) => (anchor, plain(text)),
+            Event::Scalar(text, TScalarStyle::Plain, anchor, None) => (anchor, plain(text, self.has_octals)),
             Event::Scalar(text, _, anchor, _) => (anchor, text.into()),
             Event::Alias(anchor) => (
                 0,
@@ -72,8 +94,11 @@ impl Reader<'_> {
     }
 }
 
-fn plain(text: String) -> Value {
+fn plain(text: String, has_octals: bool) -> Value {
     match Yaml::from_str(&text) {
+        Yaml::Integer(number) if has_octals && text.starts_with('0') => {
+            i64::from_str_radix(&text, 8).unwrap_or(number).into()
+        }
         Yaml::Null => Value::Null,
         Yaml::Boolean(flag) => flag.into(),
         Yaml::Integer(number) => number.into(),

@@ -28,7 +28,7 @@ words! {
 }
 
 words! {
-    Unit { Document = "document", Key = "key" }
+    Unit { Document = "document", Key = "key", Object = "object" }
 }
 
 impl Verb {

@@ -1,3 +1,4 @@
+use super::kubernetes::Imported;
 use super::openapi::OpenApi;
 use super::{find, must_be_new, pause, resume, set_limits, ssh};
 use crate::context::{Context, Review};
@@ -18,7 +19,7 @@ pub enum Command {
     /// Add a connection, and try it
     Add {
         name: Name,
-        /// postgres://USER@HOST/DATABASE, the same with mysql, sqlserver, oracle, mongodb or redis, sqlite:FILE, ssh://ALIAS, https://HOST/PATH or file:///LOGS/*.log; - reads it from stdin. A missing password is asked for
+        /// postgres://USER@HOST/DATABASE, the same with mysql, sqlserver, oracle, mongodb or redis, sqlite:FILE, ssh://ALIAS, https://HOST/PATH, kubernetes:CONTEXT or file:///LOGS/*.log; - reads it from stdin. A missing password is asked for
         url: String,
         #[command(flatten)]
         settings: Settings,
@@ -92,6 +93,12 @@ pub struct Settings {
     /// All that it may reach: more log files, a Loki label matcher, an index, a log group, a project or a namespace. Those given replace the earlier ones
     #[arg(long, value_name = "ITEM")]
     scope: Vec<String>,
+    /// For kubernetes:CONTEXT: the file that has it [default: those in KUBECONFIG, or ~/.kube/config]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// For Kubernetes: the kinds to allow, as in default,nodes. Those given replace the earlier ones
+    #[arg(long, value_delimiter = ',', value_name = "KIND")]
+    kinds: Vec<String>,
     /// For CloudWatch and Google: log in as their command-line tool would on the daemon's machine
     #[arg(long)]
     ambient_credentials: bool,
@@ -134,7 +141,8 @@ impl Command {
     pub fn run(self, context: &Context) -> Done {
         match self {
             Self::Add { name, url, settings } => {
-                context.print_changes(&add(context, &name, read_url(&url)?, &settings)?)?;
+                let (url, cluster) = settings.locate(&url)?;
+                context.print_changes(&add_from(context, &name, url, cluster, &settings)?)?;
                 try_out(context, &name);
                 Ok(())
             }
@@ -197,6 +205,16 @@ impl Command {
 }
 
 pub fn add(context: &Context, name: &Name, url: Address, settings: &Settings) -> Result<ChangesView, Failure> {
+    add_from(context, name, url, None, settings)
+}
+
+fn add_from(
+    context: &Context,
+    name: &Name,
+    url: Address,
+    cluster: Option<Imported>,
+    settings: &Settings,
+) -> Result<ChangesView, Failure> {
     settings.reference()?;
     // Behind a bastion even localhost is another machine, so it has the bastion's environment.
     let (is_ssh, is_relayed) = (url.product() == Some(Product::Ssh), settings.via.is_some());
@@ -207,6 +225,7 @@ pub fn add(context: &Context, name: &Name, url: Address, settings: &Settings) ->
         must_be_new("connection", &config.connections, name)?;
         let mut connection = Connection::new(url, env);
         settings.apply_to(&mut connection)?;
+        cluster.into_iter().for_each(|cluster| cluster.complete(&mut connection));
         if is_ssh {
             ssh::resolve(config, name, &mut connection, settings.ssh_config.as_deref())?;
         }
@@ -281,7 +300,7 @@ fn trust(context: &Context, name: &Name, routine: String) -> Done {
 }
 
 fn edit(context: &Context, name: &Name, url: Option<String>, ask: bool, settings: &Settings) -> Done {
-    let url = url.as_deref().map(read_url).transpose()?;
+    let (url, cluster) = url.map(|url| settings.locate(&url)).transpose()?.unzip();
     let changes = context.edit(Review::None, |config| {
         let connection = find("connection", &mut config.connections, name)?;
         // Left out, the stored password stays, if it is still for the same place.
@@ -298,6 +317,7 @@ fn edit(context: &Context, name: &Name, url: Option<String>, ask: bool, settings
         let env = if moves { env_for(settings.env, &connection.url)? } else { settings.env };
         connection.env = env.unwrap_or(connection.env);
         settings.apply_to(connection)?;
+        cluster.flatten().into_iter().for_each(|cluster| cluster.complete(connection));
         let is_rebound = connection.destination() != earlier.destination();
         if connection.password.is_none() && (ask || (is_rebound && earlier.password.is_some())) {
             connection.password = ask_password(connection)?;
@@ -330,6 +350,14 @@ impl Settings {
         Self { env: Some(env), password_file, ..Self::default() }
     }
 
+    /// The URL, and the rest of what a kubeconfig says if it names a context.
+    fn locate(&self, text: &str) -> Result<(Address, Option<Imported>), Failure> {
+        Ok(match Imported::read(text, self.kubeconfig.as_deref())? {
+            Some(cluster) => (cluster.url.clone(), Some(cluster)),
+            None => (read_url(text)?, None),
+        })
+    }
+
     /// Not left to clap, which would repeat a password that was given in its place.
     fn reference(&self) -> Result<Option<Password>, Failure> {
         match self.password.as_deref().map(str::parse).transpose()? {
@@ -348,6 +376,9 @@ impl Settings {
         }
         if !self.scope.is_empty() {
             connection.scope.clone_from(&self.scope);
+        }
+        if !self.kinds.is_empty() {
+            connection.kubernetes.kinds.clone_from(&self.kinds);
         }
         connection.kind = self.kind.or(connection.kind);
         connection.logs.ambient_credentials |= self.ambient_credentials;

@@ -14,6 +14,7 @@ pub mod init;
 pub mod insights;
 mod install;
 pub mod key;
+mod kubernetes;
 pub mod mcp;
 mod openapi;
 pub mod playground;

@@ -69,7 +69,7 @@ impl Document {
                     env: connection.env,
                     version,
                     breaker: Breaker::default(),
-                    kind: if connection.is_mcp() { "mcp" } else { connection.url.scheme() },
+                    kind: connection.kind_name(),
                     target: connection.target(),
                     connector: self.connector(name, connection, supplies)?,
                 }),

@@ -17,6 +17,7 @@ macro_rules! assert_has {
 
 mod database;
 mod issuer;
+mod kube;
 mod mcp;
 mod mongo;
 pub mod proxy;
@@ -31,6 +32,7 @@ mod web;
 
 pub use database::{Database, ENCODED_PASSWORD, Engine, PASSWORD};
 pub use issuer::{Issued, Issuer};
+pub use kube::Kube;
 pub use mcp::{Agent, Http, REVISIONS, http};
 pub use mongo::Mongo;
 pub use redis::Redis;

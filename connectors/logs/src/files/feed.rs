@@ -37,7 +37,9 @@ impl Shared {
     pub fn new(disk: Arc<dyn Disk>, query: Arc<Query>, zone: TimeZone) -> Result<Self, Fault> {
         let expression =
             query.pattern.as_ref().map(|pattern| pattern.expression.clone()).or(query.level.map(Level::clue));
-        let sieve = expression.map(|it| RegexMatcherBuilder::new().multi_line(true).crlf(true).line_terminator(Some(b'\n')).build(&it)).transpose();
+        let sieve = expression
+            .map(|it| RegexMatcherBuilder::new().multi_line(true).crlf(true).line_terminator(Some(b'\n')).build(&it))
+            .transpose();
         let sieve = sieve.map_err(|_| {
             Fault::Invalid("`query` is looked for within one line, so it cannot hold a line break".into())
         })?;

@@ -1,7 +1,7 @@
 //! A change's effect, for a person to read.
 
 use super::{exact, one_line, time};
-use crate::effect::{Count, Field, Impact, Preview, Sample, Verb};
+use crate::effect::{Count, Field, Impact, Preview, Sample, Unit, Verb};
 use gaterook_config::words;
 
 pub fn describe(preview: &Preview, is_an_undo: bool) -> String {
@@ -9,12 +9,7 @@ pub fn describe(preview: &Preview, is_an_undo: bool) -> String {
     for (summary, impact) in impacts(preview, is_an_undo) {
         lines.push(format!("  {summary}"));
         lines.extend(
-            impact
-                .samples
-                .iter()
-                .map(|row| sample(row, impact.verb))
-                .chain(more(impact))
-                .map(|row| format!("      {row}")),
+            impact.samples.iter().map(|row| sample(row, impact)).chain(more(impact)).map(|row| format!("      {row}")),
         );
     }
     lines.extend(remarks(preview, is_an_undo).into_iter().map(|(label, text)| format!("  {label:<10}{text}")));
@@ -49,7 +44,9 @@ pub fn remarks(preview: &Preview, is_an_undo: bool) -> Vec<(Label, String)> {
     }
     preview.warnings.iter().for_each(|warning| say(Label::Warning, warning));
     let mut old = impacts(preview, is_an_undo).filter(|(_, impact)| impact.verb != Verb::Insert);
-    if preview.impacts.iter().any(|impact| impact.fingerprint.is_some()) {
+    if preview.impacts.iter().any(|impact| impact.unit == Some(Unit::Object)) {
+        say(Label::Guard, "it is refused if the object changes in any way before it runs");
+    } else if preview.impacts.iter().any(|impact| impact.fingerprint.is_some()) {
         let which = if old.all(|(_, it)| it.fingerprint.is_some()) {
             ""
         } else {
@@ -84,12 +81,14 @@ fn summary(impact: &Impact, binds_rows: bool) -> String {
     )
 }
 
-fn sample(Sample { key, fields }: &Sample, verb: Verb) -> String {
+fn sample(Sample { key, fields }: &Sample, impact: &Impact) -> String {
+    // An object has a sample for each value that changes, and that value is all that there is to judge.
+    let width = |of_a_row| if impact.unit == Some(Unit::Object) { 300 } else { of_a_row };
     let field = |Field { name, before, after }: &Field| {
-        let values: Vec<_> = before.iter().chain(after).map(|value| exact(value, 60)).collect();
-        format!("{} {}", one_line(name, 64), values.join(" → "))
+        let values: Vec<_> = before.iter().chain(after).map(|value| exact(value, width(60))).collect();
+        format!("{} {}", one_line(name, width(64)), values.join(" → "))
     };
     let fields = fields.iter().map(field).reduce(|one, other| format!("{one}, {other}"));
-    let fields = fields.or_else(|| (verb == Verb::Update).then(|| "no value changes".into()));
-    key.iter().map(|key| exact(key, 100)).chain(fields).collect::<Vec<_>>().join(": ")
+    let fields = fields.or_else(|| (impact.verb == Verb::Update).then(|| "no value changes".into()));
+    key.iter().map(|key| exact(key, width(100))).chain(fields).collect::<Vec<_>>().join(": ")
 }

@@ -9,7 +9,8 @@ pub use audit::{record_row, records, story, summary, verification};
 pub use text::{BAR, BROKEN_BAR, aligned, exact, json, one_line, pieces, quoted, table, visible};
 
 use crate::{Change, ClientView, Explanation, Pausable, RequestView, SetupView, State};
-use gaterook_config::{Connection, Env, Name, Password};
+use gaterook_config::kubernetes::Kubernetes;
+use gaterook_config::{Connection, Env, Name, Password, command_line};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde_json::Value;
@@ -61,9 +62,12 @@ pub fn gist<'a>(arguments: impl IntoIterator<Item = (&'a String, &'a Value)>, wi
 }
 
 /// A request on one line. A statement speaks for itself.
-pub fn action(RequestView { tool, arguments, .. }: &RequestView, width: usize) -> String {
+pub fn action(RequestView { tool, arguments, reason, .. }: &RequestView, width: usize) -> String {
     if arguments.contains_key("sql") && tool.starts_with("sql_") {
         gist(arguments, width)
+    } else if tool == "k8s_change" {
+        // No one argument says what it does.
+        one_line(reason.trim_start_matches("it would "), width)
     } else {
         one_line(&format!("{tool} {}", gist(arguments, width)), width)
     }
@@ -185,6 +189,17 @@ pub fn source(password: Option<&Password>) -> String {
     }
 }
 
+/// The code that a connection runs on this machine, whole, for the operator's consent.
+pub fn launch(connection: &Connection) -> Option<String> {
+    let Some(exec) = &connection.kubernetes.exec else { return mcp::launch(connection) };
+    let mut lines = vec![command_line(&exec.command)];
+    lines.extend(exec.variables.iter().map(|(key, value)| format!("  with {key}={value:?}")));
+    lines.extend(exec.cluster_config.iter().map(|config| format!("  with the settings {config}")));
+    lines.push("  with NO SANDBOX".into());
+    lines.push(format!("  for a credential that is sent to {}", connection.url));
+    Some(quoted(&lines.join("\n")))
+}
+
 pub fn connection(setup: &SetupView, name: &Name, connection: &Connection) -> String {
     let endpoints = setup.config.endpoints.iter().filter(|(_, endpoint)| endpoint.connections.contains(name));
     let limits = setup.config.policy(connection.env).tightened_by(&connection.limits).entries();
@@ -218,6 +233,12 @@ pub fn connection(setup: &SetupView, name: &Name, connection: &Connection) -> St
             http.operations.iter().map(|(name, it)| format!("  {:<20}{name}: {} {}", "operation", it.method, it.path)),
         );
     }
+    let Kubernetes { kinds, exec } = &connection.kubernetes;
+    lines.extend(connection.is_kubernetes().then(|| format!("  {:<20}{}", "namespaces", list(&connection.scope))));
+    lines.extend((!kinds.is_empty()).then(|| format!("  {:<20}{}", "kinds", list(kinds))));
+    lines.extend(
+        exec.iter().map(|it| format!("  {:<20}{}", "credential plugin", exact(&command_line(&it.command), 2000))),
+    );
     lines.extend(connection.trust.keys().map(|routine| format!("  {:<20}{routine}", "trust")));
     let rules = [("allow", &connection.allow), ("deny", &connection.deny), ("mask", &connection.mask)];
     lines.extend(

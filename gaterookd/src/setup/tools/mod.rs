@@ -136,7 +136,7 @@ impl Action for SetupTools {
     async fn execute(self: Box<Self>, _: Permit) -> Result<Output, Fault> {
         let document = self.setup()?.document();
         let reached = document.config.connections.iter().filter(|(_, connection)| self.reaches(connection));
-        let aliases = reached.map(|(name, it)| json!({"name": name, "kind": it.url.scheme(), "env": it.env}));
+        let aliases = reached.map(|(name, it)| json!({"name": name, "kind": it.kind_name(), "env": it.env}));
         Ok(Output::Document(Map::from_iter([("connections".into(), aliases.collect())])))
     }
 }
