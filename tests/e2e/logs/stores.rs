@@ -25,9 +25,10 @@ fn logql_cannot_shed_its_scope_or_rewrite_a_line() {
         assert_has!(agent.call("logs_search", json!({"source": source})), "`source` is labels");
     }
     assert!(web.take().is_empty());
-    let handle = agent.propose_with("logs_search", json!({"query": r#"{app="shop"} | nonsense"#, "syntax": "native"}));
-    kept.rook.run(&["approval", "approve", &handle]);
-    assert_has!(agent.status(&handle), "400 Bad Request: parse error");
+    let asked = agent.call("logs_search", json!({"query": r#"{app="shop"} | nonsense"#, "syntax": "native"}));
+    let handle = asked["handle"].as_str().unwrap();
+    kept.rook.run(&["approval", "approve", handle]);
+    assert_has!(agent.status(handle), "400 Bad Request: parse error");
 }
 
 #[test]
