@@ -38,7 +38,7 @@ pub use page::{Entry, Excerpt, Heard, Page, Report};
 pub use permit::{Budget, Permit, Prepared, Progress};
 pub use recent::Recent;
 pub use reply::{Masked, Reply};
-pub use request::{MAX_WAITING, Request};
+pub use request::{MAX_WAITING, Request, Stage};
 pub use schema::Schema;
 pub use terms::{Capture, Tally, Terms, beyond};
 pub use tool::{Arguments, Effect, Kind, Listing, Param, Tool, kept};

@@ -51,6 +51,17 @@ pub struct Request {
     pub(crate) outcome: Option<Masked>,
 }
 
+/// How far a request has come.
+#[derive(Debug, Clone, Copy)]
+pub struct Stage {
+    pub id: CallId,
+    pub state: State,
+    pub created_at: Timestamp,
+    pub changed_at: Timestamp,
+    /// It can be asked about until then, at least.
+    pub kept_until: Timestamp,
+}
+
 impl Request {
     /// One that waits. `arguments` is the exact JSON that will run.
     pub(crate) fn new(
@@ -124,6 +135,12 @@ impl Request {
             }
             _ => self.expires_at,
         }
+    }
+
+    pub(crate) fn stage(&self) -> Stage {
+        let Self { id, state, created_at, .. } = *self;
+        let kept_until = self.keep_until().unwrap_or(self.expires_at.max(Timestamp::now()) + OUTCOME_KEPT.get());
+        Stage { id, state, created_at, changed_at: self.finished_at.unwrap_or(created_at), kept_until }
     }
 
     /// When a finished request may be forgotten.

@@ -52,3 +52,4 @@ mod ssh;
 mod stopping;
 mod undo;
 mod undo_property;
+mod waiting;

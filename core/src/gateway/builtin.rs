@@ -67,7 +67,7 @@ impl Gateway {
         let outcome = Outcome::new(&attempt.masker, Ok(output), &scope.levels.limits, attempt.started);
         let is_error = outcome.completion.state != State::Completed;
         self.audit.note(attempt.id, Event::Result(outcome.completion));
-        Ok(Reply { text: outcome.text, is_error })
+        Ok(Reply { text: outcome.text, is_error, request: None })
     }
 
     async fn approval_status(&self, attempt: &Attempt<'_>, scope: &Scope, given: &Arguments) -> Result<Reply, Refusal> {

@@ -22,7 +22,7 @@ pub(crate) use journal::Journal;
 use crate::catalog::Scope;
 use crate::mask::Recall;
 use crate::throttle::Throttle;
-use crate::{Approvals, Audit, Catalog, ClientId, Listing, MAX_WAITING, Progress, Reply, Request};
+use crate::{Approvals, Audit, Catalog, ClientId, Listing, MAX_WAITING, Progress, Reply, Request, Stage};
 use admit::{Admitted, Attempt};
 use gaterook_api::{CallId, RequestView, TraceId, Verdict};
 use gaterook_config::Name;
@@ -71,6 +71,19 @@ pub struct Call {
     pub trace: Option<TraceId>,
     pub cancel: CancellationToken,
     pub progress: Option<mpsc::Sender<Progress>>,
+    /// A call that needs a person is held a while for them, unless its caller has a better way to wait.
+    pub is_held: bool,
+}
+
+impl Call {
+    pub fn new(
+        client: ClientId,
+        tool: impl Into<String>,
+        arguments: Map<String, Value>,
+        cancel: CancellationToken,
+    ) -> Self {
+        Self { client, tool: tool.into(), arguments, cancel, trace: None, progress: None, is_held: true }
+    }
 }
 
 /// MCP wants this as a protocol error rather than a tool's result.
@@ -143,6 +156,12 @@ impl Gateway {
         let catalog = self.catalog();
         let routes = catalog.scope_of(client).into_iter().flat_map(Scope::listed);
         routes.filter(|route| route.tool.name == tool).map(|route| route.upstream.name.clone()).collect()
+    }
+
+    /// Of one of the client's own requests. It holds no result, so it needs no receipt.
+    pub async fn stage(&self, client: ClientId, id: CallId) -> Result<Option<Stage>, crate::StoreError> {
+        let is_its_own = |request: &Request| request.client == client && self.catalog().scope_of(client).is_some();
+        Ok(self.request(id).await?.filter(is_its_own).as_ref().map(Request::stage))
     }
 
     pub fn catalog(&self) -> Arc<Catalog> {

@@ -51,14 +51,8 @@ impl Gateway {
     ) -> Result<Call, Failure> {
         match &self.catalog().scopes {
             scopes if !scopes.contains_key(&endpoint) => Err(Failure::missing("endpoint", &endpoint, scopes.keys())),
-            _ => Ok(Call {
-                client: ClientId::playground(&endpoint),
-                tool,
-                arguments,
-                trace: None,
-                cancel,
-                progress: None,
-            }),
+            // The caller is the one who would have to approve.
+            _ => Ok(Call { is_held: false, ..Call::new(ClientId::playground(&endpoint), tool, arguments, cancel) }),
         }
     }
 }

@@ -42,7 +42,7 @@ impl Gateway {
             text.given = given;
         }
         self.audit.note(attempt.id, Event::Result(completion));
-        Ok(Reply { text, is_error })
+        Ok(Reply { text, is_error, request: None })
     }
 }
 

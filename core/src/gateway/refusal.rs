@@ -126,7 +126,7 @@ impl Gateway {
             }
             Kind::Plain | Kind::Unrecorded => {}
         }
-        Ok(Reply { text: Masked::notice(masker, notice), is_error: true })
+        Ok(Reply { text: Masked::notice(masker, notice), is_error: true, request: None })
     }
 
     /// Writes a receipt, and waits until it is on disk.

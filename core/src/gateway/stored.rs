@@ -5,8 +5,7 @@ use super::{Admitted, Attempt, Gateway, Journal, Recorded, Refusal};
 use crate::catalog::Route;
 use crate::permit::Listener;
 use crate::{
-    Budget, Decision, Fault, MAX_WAITING, Masked, Masker, PLAYGROUND, Permit, Plan, Reply, Request, StoreError,
-    Submitted, Terms,
+    Budget, Decision, Fault, MAX_WAITING, Masked, Masker, Permit, Plan, Reply, Request, StoreError, Submitted, Terms,
 };
 use gaterook_api::audit::{Actor, Event, Move};
 use gaterook_api::{Allowance, Rule, State, Verdict};
@@ -66,9 +65,7 @@ impl Gateway {
                 return Err(Refusal::new(Rule::TooManyWaiting, why));
             }
         };
-        // In the playground, the caller is the one who would have to approve.
-        let wait =
-            if attempt.client.name.as_str() == PLAYGROUND { Duration::ZERO } else { route.limits.approval_wait.get() };
+        let wait = if attempt.call.is_held { route.limits.approval_wait.get() } else { Duration::ZERO };
         let request = self.hold(request, attempt, wait, LONGEST_HOLD).await;
         Ok(status_reply(&attempt.masker, &request, repeat))
     }
@@ -201,5 +198,6 @@ pub(super) fn status_reply(masker: &Masker, request: &Request, repeat: bool) -> 
     Reply {
         text: request.outcome.iter().fold(heading, Masked::and),
         is_error: !matches!(request.state, State::Pending | State::Running | State::Completed),
+        request: Some(request.stage()),
     }
 }

@@ -6,7 +6,7 @@ mod relayed;
 use crate::mask::scan;
 use crate::mask::{Given, Pass};
 use crate::output::{Cut, Form, Slot};
-use crate::{Fault, Masker, Output, Step, Table};
+use crate::{Fault, Masker, Output, Stage, Step, Table};
 use serde_json::{Map, Value};
 
 /// Room that a result leaves for the status and handle that go in front of it.
@@ -16,6 +16,8 @@ const MAX_MESSAGE_BYTES: usize = 600;
 pub struct Reply {
     pub text: Masked,
     pub is_error: bool,
+    /// The stored request that it tells of.
+    pub request: Option<Stage>,
 }
 
 /// One JSON object in which all that must be hidden is. Only this module can make one.

@@ -1,9 +1,11 @@
 //! MCP, for every revision that rmcp serves. Both transports identify a client and then share this handler.
 
 mod cancel;
+mod card;
 mod http;
 mod relay;
 mod socket;
+mod tasks;
 
 pub use http::serve as serve_http;
 pub use socket::serve as serve_socket;
@@ -14,11 +16,11 @@ use gaterook_api::agent::INSTRUCTIONS;
 use gaterook_core::{Call, ClientId, Effect, Gateway};
 use gaterook_mcp::{PROMPT, RESOURCE};
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CustomRequest, CustomResult, DiscoverResult, ErrorCode,
-    GetPromptRequestParams, GetPromptResponse, GetPromptResult, Implementation, InitializeRequestParams,
-    InitializeResult, ListPromptsResult, ListResourceTemplatesResult, ListResourcesResult, ListToolsResult,
-    PaginatedRequestParams, ReadResourceRequestParams, ReadResourceResponse, ReadResourceResult, ServerCapabilities,
-    ServerConfig, SubscriptionFilter, Tool, ToolAnnotations,
+    CallToolRequestParams, CallToolResponse, CancelTaskParams, CustomRequest, CustomResult, DiscoverResult, ErrorCode,
+    GetPromptRequestParams, GetPromptResponse, GetPromptResult, GetTaskParams, GetTaskResult, Implementation,
+    InitializeRequestParams, InitializeResult, ListPromptsResult, ListResourceTemplatesResult, ListResourcesResult,
+    ListToolsResult, PaginatedRequestParams, ReadResourceRequestParams, ReadResourceResponse, ReadResourceResult,
+    ServerCapabilities, ServerConfig, SubscriptionFilter, Tool, ToolAnnotations, UpdateTaskParams,
 };
 use rmcp::service::{RequestContext, SubscriptionContext};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
@@ -43,7 +45,8 @@ impl Session {
         let tool = |listing: gaterook_core::Listing| {
             let reads = listing.effect == Effect::Reads;
             let hints = ToolAnnotations::new().read_only(reads).destructive(!reads).open_world(false);
-            Tool::new(listing.name, listing.description, listing.schema).with_annotations(hints)
+            let tool = Tool::new(listing.name, listing.description, listing.schema).with_annotations(hints);
+            if reads { tool } else { tool.with_meta(card::link()) }
         };
         self.gateway.tools(self.client).into_iter().map(tool).collect()
     }
@@ -69,7 +72,7 @@ impl Handler {
         session.ok_or_else(|| ErrorData::internal_error("the request has no client", None))
     }
 
-    /// Resources and prompts are declared only to a client that has some.
+    /// Resources and prompts are declared only to a client that has some, or can show the card.
     fn with_extras(
         &self,
         mut info: ServerConfig,
@@ -77,6 +80,10 @@ impl Handler {
     ) -> Result<ServerConfig, ErrorData> {
         let Session { gateway, client } = self.session(context)?;
         info.capabilities.resources = gateway.offering(*client, RESOURCE.name).first().map(|_| Default::default());
+        if context.client_capabilities().is_some_and(|client| card::is_shown_by(&client)) {
+            info.capabilities.resources.get_or_insert_default();
+            info.capabilities.extensions.get_or_insert_default().insert(card::EXTENSION.into(), Default::default());
+        }
         info.capabilities.prompts = gateway.offering(*client, PROMPT.name).first().map(|_| Default::default());
         Ok(info)
     }
@@ -84,7 +91,7 @@ impl Handler {
 
 impl ServerHandler for Handler {
     fn get_info(&self) -> ServerConfig {
-        let tools = ServerCapabilities::builder().enable_tools();
+        let tools = ServerCapabilities::builder().enable_tasks().enable_tools();
         let capabilities = match self {
             Self::Stream(_) => tools.enable_tool_list_changed().build(),
             Self::Http(_) => tools.build(),
@@ -135,6 +142,9 @@ impl ServerHandler for Handler {
         request: ReadResourceRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<ReadResourceResponse, ErrorData> {
+        if request.uri == card::URI {
+            return Ok(ReadResourceResult::new(vec![card::page()]).into());
+        }
         let which = json!({"uri": request.uri});
         let read = self.session(&context)?.get::<ReadResourceResult>(RESOURCE.name, which.clone(), &context).await;
         read.map(|read| ReadResourceResult::new(read.contents).into())
@@ -189,15 +199,39 @@ impl ServerHandler for Handler {
             Self::Stream(_) => None,
         };
         let is_a_status = request.name == "approval_status";
-        let call = Call {
-            client: *client,
-            tool: request.name.into(),
-            arguments,
-            trace,
-            cancel: context.ct.clone(),
-            progress: None,
-        };
-        Ok(relay::tool_result(session.call(call, &context).await?, is_a_status).into())
+        let able = context.client_capabilities().unwrap_or_default();
+        let is_held = !able.supports_tasks() && !card::is_shown_by(&able);
+        let call = Call { trace, is_held, ..Call::new(*client, request.name, arguments, context.ct.clone()) };
+        let reply = session.call(call, &context).await?;
+        Ok(match reply.request.filter(|_| able.supports_tasks() && !is_a_status).and_then(tasks::started) {
+            Some(task) => CallToolResponse::Task(task),
+            None => relay::tool_result(reply, is_a_status).into(),
+        })
+    }
+
+    async fn get_task(
+        &self,
+        request: GetTaskParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<GetTaskResult, ErrorData> {
+        self.session(&context)?.task(&request.task_id, &context).await
+    }
+
+    /// A task never asks the client for anything: only the operator can approve.
+    async fn update_task(
+        &self,
+        request: UpdateTaskParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<(), ErrorData> {
+        self.session(&context)?.stage(&request.task_id).await.map(drop)
+    }
+
+    async fn cancel_task(
+        &self,
+        request: CancelTaskParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<(), ErrorData> {
+        self.session(&context)?.withdraw(&request.task_id, &context).await
     }
 
     async fn on_custom_request(

@@ -81,14 +81,7 @@ impl Session {
         for connection in self.gateway.offering(self.client, tool) {
             let mut arguments = arguments.as_object().cloned().unwrap_or_default();
             arguments.insert("connection".into(), json!(connection));
-            let call = Call {
-                client: self.client,
-                tool: tool.into(),
-                arguments,
-                trace: None,
-                cancel: context.ct.clone(),
-                progress: None,
-            };
+            let call = Call::new(self.client, tool, arguments, context.ct.clone());
             match self.gateway.call(call).await.map(|reply| parts(&reply)).map_err(|unknown| unknown.to_string())? {
                 (Value::Null, heading) => why = Some(Value::Object(heading).to_string()),
                 (mut relayed, heading) => {

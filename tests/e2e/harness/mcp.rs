@@ -16,6 +16,8 @@ pub struct Agent {
     last_id: u64,
     /// The result of `initialize` or `server/discover`.
     pub opening: Value,
+    /// What it declares with each request, from 2026-07-28 on.
+    pub capabilities: Value,
     pub notifications: Vec<Value>,
     /// Every message that it was sent.
     pub heard: String,
@@ -53,7 +55,8 @@ impl Agent {
 
     fn open(transport: Transport, revision: &'static str) -> Self {
         let (opening, notifications, heard) = Default::default();
-        let mut agent = Self { transport, revision, last_id: 0, opening, notifications, heard };
+        let mut agent =
+            Self { transport, revision, last_id: 0, capabilities: json!({}), opening, notifications, heard };
         let hello =
             json!({"protocolVersion": revision, "capabilities": {}, "clientInfo": {"name": "t", "version": "0"}});
         agent.opening = match revision {
@@ -83,7 +86,8 @@ impl Agent {
             assert_eq!(answer["id"], id, "{answer}");
             return answer;
         };
-        let (http, name) = (http.clone(), params["name"].as_str().or(params["uri"].as_str()).map(str::to_owned));
+        let (http, name) =
+            (http.clone(), ["name", "uri", "taskId"].iter().find_map(|key| params[key].as_str()).map(str::to_owned));
         let mut headers = vec![("MCP-Protocol-Version", self.revision), ("Mcp-Method", method)];
         headers.extend(name.as_deref().map(|name| ("Mcp-Name", name)));
         let (_, body) = http.post(&headers, &self.message(method, params));
@@ -162,7 +166,7 @@ impl Agent {
     fn message(&mut self, method: &str, mut params: Value) -> String {
         if self.revision == MODERN {
             params["_meta"]["io.modelcontextprotocol/protocolVersion"] = MODERN.into();
-            params["_meta"]["io.modelcontextprotocol/clientCapabilities"] = json!({});
+            params["_meta"]["io.modelcontextprotocol/clientCapabilities"] = self.capabilities.clone();
         }
         self.last_id += 1;
         json!({"jsonrpc": "2.0", "id": self.last_id, "method": method, "params": params}).to_string()
