@@ -23,9 +23,9 @@ install: build
 test:
 	tests/with-tools cargo test --workspace --locked
 
-# ONLY=masking runs one part.
+# ONLY=peers runs one part.
 bench: build
-	tests/with-tools cargo bench --workspace --locked --bench bench -- $(ONLY)
+	PEERS=yes tests/with-tools cargo bench --workspace --locked --bench bench -- $(ONLY)
 
 # The README's picture of the dashboard.
 picture:

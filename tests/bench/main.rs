@@ -1,4 +1,4 @@
-//! `make bench`. Each part prints the figures that docs/speed.md quotes.
+//! `make bench`. Each part prints the figures that docs/performance.md quotes.
 
 #![allow(clippy::unwrap_used, reason = "a benchmark that cannot be set up should stop")]
 
@@ -11,17 +11,25 @@ mod audit;
 mod changes;
 mod dashboard;
 mod hosts;
+mod load;
 mod logs;
 mod masking;
+mod peers;
 mod sql;
 mod stores;
 mod upstream;
+mod wide;
 
 use std::time::{Duration, Instant};
 
 fn main() {
     let only: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    if only == ["serve-echo"] {
+        return peers::serve_echo();
+    }
     let parts: [(_, fn()); _] = [
+        ("peers", peers::run),
+        ("wide", wide::run),
         ("masking", masking::run),
         ("audit", audit::run),
         ("sql", sql::run),
@@ -46,7 +54,7 @@ fn median(times: usize, mut work: impl FnMut()) -> Duration {
     middle((0..times).map(time).collect())
 }
 
-fn middle(mut times: Vec<Duration>) -> Duration {
+fn middle<T: Ord + Copy>(mut times: Vec<T>) -> T {
     times.sort();
     times[times.len() / 2]
 }

@@ -96,7 +96,9 @@ impl Rook {
     pub fn daemon_command(&self) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_gaterookd"));
         command.arg("--home").arg(self.home()).args(["--listen", "127.0.0.1:0"]).current_dir(self.directory.path());
-        command.env_clear().env("GATEROOK_LOG", "trace").env("DBUS_SESSION_BUS_ADDRESS", "unix:path=/none");
+        // The tests look for leaks in all that it can say.
+        let level = if env!("CARGO_CRATE_NAME") == "bench" { "info" } else { "trace" };
+        command.env_clear().env("GATEROOK_LOG", level).env("DBUS_SESSION_BUS_ADDRESS", "unix:path=/none");
         command.env("AWS_EC2_METADATA_DISABLED", "true").env("PATH", "/usr/bin:/bin").stdin(Stdio::null());
         command
     }

@@ -1,4 +1,4 @@
-//! What the relays in front of sqlx share.
+//! What a relay in front of a driver needs.
 
 use gaterook_core::Fault;
 use std::io;

@@ -2,9 +2,8 @@
 //! prepared behind a pooler.
 
 mod link;
-mod relay;
-mod scram;
 mod startup;
+mod wire;
 
 use super::{DRAIN_BYTES, Engine, Fetched, LOCK_WAIT, Login, Question, Session, Written, unexpected};
 use crate::statement::{Dialect, Rollback, Statement};
@@ -95,8 +94,8 @@ impl Backend {
 
     /// A pooler makes up the process id that it gives at login.
     async fn is_direct(&mut self) -> Result<bool, Fault> {
-        let process = self.one_value("SELECT pg_catalog.pg_backend_pid()").await?.parse::<u32>();
-        Ok(process.is_ok_and(|process| self.link.cancel_key().starts_with(&process.to_be_bytes())))
+        let process = self.one_value("SELECT pg_catalog.pg_backend_pid()").await?.parse::<i32>();
+        Ok(process.is_ok_and(|process| self.link.cancel_key().0 == process))
     }
 }
 
@@ -110,7 +109,7 @@ impl Session for Backend {
         if !self.link.is_busy() {
             return self.link.reset().await.is_ok() && self.link.is_clean();
         }
-        if let Err(cause) = startup::cancel(&self.server.login, &self.link.cancel_key()).await {
+        if let Err(cause) = startup::cancel(&self.server.login, self.link.cancel_key()).await {
             tracing::warn!(
                 "cannot cancel a query at {}, which runs until its timeout: {cause}",
                 self.server.login.target
@@ -148,7 +147,9 @@ impl Session for Backend {
             return Err(Fault::Invalid("it goes through a pooler, which keeps its own copy of the password".into()));
         }
         self.link.tainted = true;
-        self.link.query(&format!("ALTER ROLE SESSION_USER PASSWORD '{}'", scram::verifier(new))).await.map(drop)
+        // As the server stores it, so that the password itself is in none of the server's logs.
+        let verifier = postgres_protocol::password::scram_sha_256(new.as_bytes());
+        self.link.query(&format!("ALTER ROLE SESSION_USER PASSWORD '{verifier}'")).await.map(drop)
     }
 
     async fn vet(&mut self, statement: &Statement) -> Result<Option<bool>, Fault> {
