@@ -6,6 +6,7 @@
 mod breaker;
 mod bytes;
 mod catalog;
+mod clock;
 mod connector;
 mod decision;
 mod gateway;
@@ -26,6 +27,7 @@ mod tool;
 pub use breaker::Breaker;
 pub use bytes::{bytes_of, text_or_hex};
 pub use catalog::{Catalog, Client, ClientId, Overlay, PLAYGROUND, Upstream};
+pub use clock::{Clocks, time_at_least};
 pub use connector::{Action, Connector, Fate, Fault, Freshness, McpServer, Plan, Secrets};
 pub use decision::{Decision, Standing, decide};
 pub use gateway::{Call, Gateway, UnknownTool};

@@ -31,8 +31,11 @@ impl Meter {
 pub(crate) struct Throttle {
     /// When each allowance will be whole again (the generic cell rate algorithm).
     refilled_at: Mutex<HashMap<(ClientId, Meter), Instant>>,
-    lanes: Mutex<HashMap<Meter, Arc<Semaphore>>>,
+    lanes: Mutex<HashMap<Lane, Arc<Semaphore>>>,
 }
+
+/// One client's own, or that of them all.
+type Lane = (Option<ClientId>, Meter);
 
 /// A place among a connection's running calls, given back on drop.
 pub(crate) struct Slot(#[expect(dead_code, reason = "held for its drop")] Vec<OwnedSemaphorePermit>);
@@ -61,12 +64,15 @@ impl Throttle {
         Ok(())
     }
 
-    /// Waits, in order of arrival, for a place in each lane.
-    pub async fn enter(&self, lanes: &[Meter]) -> Slot {
-        let mut permits = Vec::with_capacity(lanes.len());
-        for lane in lanes {
+    /// Waits, in order of arrival, for a place in each lane, the narrowest first. A client's surplus waits in a lane
+    /// of its own before those, so that it is never ahead of another client's call.
+    pub async fn enter(&self, client: ClientId, lanes: &[Meter]) -> Slot {
+        let mut permits = Vec::with_capacity(lanes.len() + 1);
+        for (owner, lane) in
+            lanes.first().map(|lane| (Some(client), lane)).into_iter().chain(lanes.iter().map(|lane| (None, lane)))
+        {
             let new = || Arc::new(Semaphore::new(lane.limit as usize));
-            let semaphore = self.lanes.lock().entry(lane.clone()).or_insert_with(new).clone();
+            let semaphore = self.lanes.lock().entry((owner, lane.clone())).or_insert_with(new).clone();
             permits.push(semaphore.acquire_owned().await.expect("a lane is never closed"));
         }
         Slot(permits)
@@ -82,6 +88,19 @@ impl Throttle {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_next_free_place_goes_to_another_client_before_a_greedy_ones_surplus() {
+        use futures_util::FutureExt;
+        let (throttle, lanes) = (Throttle::default(), [Meter::new("shop", 2)]);
+        let enter = |client| Box::pin(throttle.enter(ClientId(client), &lanes));
+        let mut running = vec![enter(1).now_or_never().unwrap(), enter(1).now_or_never().unwrap()];
+        let (mut surplus, mut other) = (enter(1), enter(2));
+        assert!((&mut surplus).now_or_never().is_none() && (&mut other).now_or_never().is_none());
+        running.pop();
+        assert!((&mut surplus).now_or_never().is_none() && other.now_or_never().is_some());
+        assert!(surplus.now_or_never().is_some());
+    }
 
     #[test]
     fn a_spent_meter_says_when_to_retry_and_charges_no_other() {

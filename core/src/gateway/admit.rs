@@ -160,7 +160,8 @@ impl Gateway {
             cancel: attempt.call.cancel.clone(),
             halt: self.halts.lock().reads.clone(),
         };
-        let slot = self.enter(&route, &budget).await.map_err(|fault| Refusal::queued(&route, fault))?;
+        let slot =
+            self.enter(attempt.call.client, &route, &budget).await.map_err(|fault| Refusal::queued(&route, fault))?;
         let planning = route.upstream.connector.plan(route.tool, &arguments, Freshness::Recent);
         // Even a fault of Gaterook's own must leave a receipt.
         let planning = AssertUnwindSafe(planning).catch_unwind().unwrap_or_else(|_| {
@@ -240,7 +241,7 @@ impl Gateway {
         admitted.map_err(|(meter, wait)| Refusal::rate(meter, wait))
     }
 
-    pub(super) async fn enter(&self, route: &Route, budget: &Budget) -> Result<Slot, Fault> {
-        budget.limit(async { Ok(self.throttle.enter(&route.lanes).await) }).await
+    pub(super) async fn enter(&self, client: ClientId, route: &Route, budget: &Budget) -> Result<Slot, Fault> {
+        budget.limit(async { Ok(self.throttle.enter(client, &route.lanes).await) }).await
     }
 }

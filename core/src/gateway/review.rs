@@ -114,7 +114,7 @@ impl Gateway {
                 if second % 60 == 0 {
                     self.throttle.tidy(Instant::now());
                     self.recall.tidy(Instant::now());
-                    self.approvals.forget(Timestamp::now()).await?;
+                    self.approvals.forget(crate::time_at_least()).await?;
                 }
                 Ok::<_, StoreError>(())
             };

@@ -126,7 +126,7 @@ impl Gateway {
                 Journal::new(gateway.approvals.clone(), request.clone()),
             );
             let result = async {
-                let _slot = gateway.enter(&route, &budget).await?;
+                let _slot = gateway.enter(request.client, &route, &budget).await?;
                 // The wait for a slot may have been long.
                 gateway.recheck(&request).map_err(|obstacle| Fault::Invalid(obstacle.to_string()))?;
                 let permit = Permit::new(proof, plan.class, budget, route.masker(&gateway.catalog()));

@@ -95,16 +95,22 @@ impl Owed {
 
     /// Passes the daemon's lines on until it goes, and then answers for it.
     fn collect(&self, mut daemon: BufReader<UnixStream>, save_tools: impl Fn(&Value) -> bool) {
-        let mut line = Vec::new();
-        while daemon.read_until(b'\n', &mut line).is_ok() && line.ends_with(b"\n") {
-            // The app has its answer before the bridge does any bookkeeping.
-            send(&line);
-            let answer = serde_json::from_slice::<Message<'_>>(&line).ok().filter(|message| message.method.is_none());
-            if answer.and_then(|answer| self.settle(&answer.id?)) == Some(Asked::Tools) {
-                save_tools(&serde_json::from_slice::<Value>(&line).unwrap_or_default()["result"]["tools"]);
+        let mut lines = Vec::new();
+        while daemon.read_until(b'\n', &mut lines).is_ok() && lines.ends_with(b"\n") {
+            if daemon.buffer().contains(&b'\n') {
+                continue;
+            }
+            // The app has its answers, in one write, before the bridge does any bookkeeping.
+            send(&lines);
+            for message in serde_json::Deserializer::from_slice(&lines).into_iter::<Message<'_>>().map_while(Result::ok)
+            {
+                let id = message.id.as_ref().filter(|_| message.method.is_none());
+                if id.and_then(|id| self.settle(id)) == Some(Asked::Tools) {
+                    save_tools(&message.result()["tools"]);
+                }
             }
             self.answered.notify_all();
-            line.clear();
+            lines.clear();
         }
         let lost = "The Gaterook daemon stopped before it answered. Send the same call again when it is back: \
                     a change that it had already taken is recognised, and does not run twice.";

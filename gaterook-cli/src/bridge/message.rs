@@ -16,6 +16,8 @@ pub struct Message<'a> {
     pub method: Option<Cow<'a, str>>,
     #[serde(borrow)]
     params: Option<&'a RawValue>,
+    #[serde(borrow)]
+    result: Option<&'a RawValue>,
 }
 
 type Malformed = (Option<RequestId>, ErrorCode, String);
@@ -42,6 +44,10 @@ impl<'a> Message<'a> {
             Ok(message) if message.jsonrpc == "2.0" && message.method.is_some() != is_answer => Ok(message),
             _ => Err(invalid("a request has \"jsonrpc\":\"2.0\", a string `method`, and a string or integer `id`")),
         }
+    }
+
+    pub fn result(&self) -> Value {
+        self.result.and_then(|result| serde_json::from_str(result.get()).ok()).unwrap_or_default()
     }
 
     pub fn is_request(&self) -> bool {

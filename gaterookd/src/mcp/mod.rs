@@ -3,6 +3,7 @@
 mod cancel;
 mod card;
 mod http;
+mod outbox;
 mod relay;
 mod socket;
 mod tasks;

@@ -1,5 +1,6 @@
 //! The socket that bridges connect to: a hello with the client's grant, and then MCP as on stdio.
 
+use super::outbox::Outbox;
 use super::{Handler, Session};
 use crate::daemon::Daemon;
 use crate::serve::admits;
@@ -42,14 +43,16 @@ async fn converse(stream: UnixStream, uid: u32, daemon: Arc<Daemon>) -> io::Resu
     write.write_all(format!("{}\n", serde_json::to_string(&welcome)?).as_bytes()).await?;
     let Some(session) = session else { return Ok(()) };
 
-    let gone = CancellationToken::new();
-    let lines = AsyncRwTransport::new_server(read, write).with_max_line_length(MAX_MESSAGE_BYTES + 1);
-    let transport = CancelAtEnd(lines, gone.clone());
+    let (gone, outbox) = (CancellationToken::new(), Outbox::default());
+    let _cancel_at_end = gone.clone().drop_guard();
+    let lines = AsyncRwTransport::new_server(read, outbox.clone()).with_max_line_length(MAX_MESSAGE_BYTES + 1);
+    let transport = Lines { lines, outbox: outbox.clone(), gone: gone.clone() };
     let service = serve_directly_with_ct(Handler::Stream(session.clone()), transport, None, gone);
     let peer = service.peer().clone();
     // Only a client that sent `initialize` may be told unasked. The others subscribe.
     let tell = async || peer.peer_info().is_some() && peer.notify_tool_list_changed().await.is_ok();
     tokio::select! {
+        _ = outbox.deliver(write) => {}
         _ = service.waiting() => {}
         () = session.watch_tools(&tell) => {}
     }
@@ -76,28 +79,33 @@ async fn greet(daemon: &Daemon, uid: u32, hello: &[u8]) -> Result<(Welcome, Opti
     })
 }
 
-/// Cancels a client's calls as soon as it has gone. Left alone, rmcp would let them run on for seconds.
-struct CancelAtEnd<T>(T, CancellationToken);
+struct Lines<T> {
+    lines: T,
+    outbox: Outbox,
+    /// Cancels a client's calls as soon as it has gone. Left alone, rmcp would let them run on for seconds.
+    gone: CancellationToken,
+}
 
-impl<T: Transport<RoleServer>> Transport<RoleServer> for CancelAtEnd<T> {
+impl<T: Transport<RoleServer>> Transport<RoleServer> for Lines<T> {
     type Error = T::Error;
 
     fn send(
         &mut self,
         item: TxJsonRpcMessage<RoleServer>,
     ) -> impl Future<Output = Result<(), T::Error>> + Send + 'static {
-        self.0.send(item)
+        self.lines.send(item)
     }
 
     async fn receive(&mut self) -> Option<RxJsonRpcMessage<RoleServer>> {
-        let message = self.0.receive().await;
+        self.outbox.has_room().await;
+        let message = self.lines.receive().await;
         if message.is_none() {
-            self.1.cancel();
+            self.gone.cancel();
         }
         message
     }
 
     async fn close(&mut self) -> Result<(), T::Error> {
-        self.0.close().await
+        self.lines.close().await
     }
 }

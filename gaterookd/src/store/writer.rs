@@ -96,13 +96,14 @@ impl Writer {
         let in_place =
             |(path, inode): &(PathBuf, u64)| path.metadata().as_ref().map(Metadata::ino).ok() == Some(*inode);
         let synced = match self.files.iter().all(in_place) {
-            // The head follows the sync, so that it is never ahead of the chain.
-            true => self.log.sync_data().and_then(|()| self.head.write_all_at(self.chain.head().as_bytes(), 0)),
+            true => self.log.sync_data(),
             false => Err(std::io::Error::other("its file was removed or replaced")),
         };
         if let Err(cause) = synced {
             return Err(Error::Damaged(self.broken.insert(format!("{cause}; restart the daemon")).clone()));
         }
+        // The head follows the sync, so that it is never ahead of the chain.
+        self.head.write_all_at(self.chain.head().as_bytes(), 0)?;
         for record in self.unsynced.drain(..) {
             let _ = self.records.send(record);
         }
