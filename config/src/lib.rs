@@ -20,6 +20,7 @@ mod reference;
 mod services;
 mod spellings;
 pub mod ssh;
+mod telemetry;
 
 pub use address::{Address, Product, Server};
 pub use file::{bare, read_text};
@@ -33,6 +34,7 @@ pub use path::Path;
 pub use period::Period;
 pub use reference::{Reference, Store};
 pub use services::{Holder, Notify, Use, VaultLogin};
+pub use telemetry::{Export, Metrics};
 
 /// Why some configuration was refused. It never holds a password.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

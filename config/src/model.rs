@@ -4,8 +4,8 @@ use crate::logs::Logs;
 use crate::mcp::Mcp;
 use crate::ssh::Runbook;
 use crate::{
-    Address, Invalid, Kind, Limits, Name, Notify, Overrides, Password, Path, Period, Product, ToolRef, VaultLogin,
-    suggest, words,
+    Address, Export, Invalid, Kind, Limits, Metrics, Name, Notify, Overrides, Password, Path, Period, Product, ToolRef,
+    VaultLogin, suggest, words,
 };
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
@@ -46,6 +46,8 @@ pub struct Config {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub audit: Option<AuditSettings>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub metrics: Option<Metrics>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub notify: Option<Notify>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub vault: Option<VaultLogin>,
@@ -57,6 +59,8 @@ pub struct AuditSettings {
     /// Older records are pruned. Without it, all are kept.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retention: Option<Period>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub export: Option<Export>,
 }
 
 /// A system that Gaterook reaches on an agent's behalf.
@@ -178,6 +182,10 @@ impl Config {
         self.endpoints.values_mut().for_each(|endpoint| endpoint.detach(name));
     }
 
+    pub fn export(&self) -> Option<&Export> {
+        self.audit.as_ref()?.export.as_ref()
+    }
+
     pub fn policy(&self, env: Env) -> Limits {
         let defaults = Limits::defaults(env);
         self.policies.get(&env).map_or(defaults, |policy| defaults.replaced_by(policy))
@@ -190,6 +198,7 @@ impl Config {
         self.endpoints.extend(other.endpoints);
         self.patterns.extend(other.patterns);
         self.audit = other.audit.or(self.audit.take());
+        self.metrics = other.metrics.or(self.metrics.take());
         self.notify = other.notify.or(self.notify.take());
         self.vault = other.vault.or(self.vault.take());
     }
@@ -216,6 +225,8 @@ impl Config {
         if self.audit.as_ref().and_then(|audit| audit.retention).is_some_and(|kept| kept < Period::seconds(1)) {
             return Err(Invalid::new("audit.retention must be 1s or more; leave it out to keep every record"));
         }
+        self.export().map_or(Ok(()), Export::validate).map_err(|e| e.at("audit.export"))?;
+        self.metrics.iter().try_for_each(Metrics::validate)?;
         self.notify.iter().try_for_each(Notify::validate)?;
         self.vault.iter().try_for_each(VaultLogin::validate)?;
         for (env, policy) in &self.policies {

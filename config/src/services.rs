@@ -57,10 +57,13 @@ pub struct Use {
 }
 
 impl Config {
+    /// Only the daemon's own ways out.
+    pub fn services(&self) -> Self {
+        Self { audit: self.audit.clone(), notify: self.notify.clone(), vault: self.vault.clone(), ..Self::default() }
+    }
+
     pub fn uses(&self) -> Vec<Use> {
-        let Self { connections, notify, vault, .. } = self;
-        let mut copy =
-            Self { connections: connections.clone(), notify: notify.clone(), vault: vault.clone(), ..Self::default() };
+        let mut copy = Self { connections: self.connections.clone(), ..self.services() };
         let held =
             |Holder { place, destination, password, .. }| Some(Use { place, destination, password: password.take()? });
         copy.holders().into_iter().filter_map(held).collect()
@@ -83,6 +86,12 @@ impl Config {
                 add(&place, format!("{name}_{}", key.to_lowercase()), &destination, secret);
             }
         }
+        if let Some(export) = self.audit.as_mut().and_then(|audit| audit.export.as_mut()) {
+            let destination = export.destination();
+            for (header, secret) in &mut export.secret_headers {
+                add("audit.export", format!("audit-export_{}", header.to_lowercase()), &destination, secret);
+            }
+        }
         if let Some(notify) = &mut self.notify {
             add("notify", "notify-webhook".into(), "webhook", &mut notify.webhook);
         }
@@ -93,6 +102,12 @@ impl Config {
         }
         holders
     }
+}
+
+/// Nobody can overhear what is sent there, and the URL itself can be shown.
+pub(crate) fn is_private(url: &Url) -> bool {
+    let is_local = matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"));
+    url.password().is_none() && (url.scheme() == "https" || url.scheme() == "http" && is_local)
 }
 
 impl Notify {
@@ -113,13 +128,9 @@ impl VaultLogin {
     }
 
     pub fn validate(&self) -> Result<(), Invalid> {
-        let is_local = |url: &Url| matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"));
-        let is_private = |url: Url| {
-            url.password().is_none() && (url.scheme() == "https" || url.scheme() == "http" && is_local(&url))
-        };
         let is_in_vault =
             |secret: &Option<Password>| matches!(secret, Some(Password::Outside(it)) if it.store == Store::Vault);
-        if !Url::parse(&self.address).is_ok_and(is_private) {
+        if !Url::parse(&self.address).is_ok_and(|url| is_private(&url)) {
             Err(Invalid::new("Vault's address must be an https URL, or http on this machine"))
         } else if self.token.is_some() == self.role_id.is_some() || (self.secret_id.is_some() && self.role_id.is_none())
         {

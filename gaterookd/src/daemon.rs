@@ -29,6 +29,7 @@ pub struct Unlocked {
     pub audit: Arc<AuditLog>,
     pub setup: Arc<Setup>,
     pub gateway: Arc<Gateway>,
+    pub export: crate::export::Status,
 }
 
 impl Daemon {
@@ -114,7 +115,7 @@ impl Unlocked {
         let audit = Arc::new(AuditLog::new(home, store.clone(), keys.clone()));
         let gateway = Gateway::new(catalog, audit.clone(), Arc::new(Requests::new(audit.clone(), keys)));
         let setup = Setup::new(supplies, store.clone(), gateway.clone(), document, upstreams);
-        let unlocked = Arc::new(Self { store, audit, setup, gateway });
+        let unlocked = Arc::new(Self { store, audit, setup, gateway, export: Default::default() });
         unlocked.act_on(&verification).await?;
         unlocked.gateway.recover().await?;
 
@@ -125,6 +126,7 @@ impl Unlocked {
                 housekeeper.gateway.settle_doubts(),
                 housekeeper.keep_house(),
                 housekeeper.keep_retention(),
+                crate::export::keep_exporting(&housekeeper),
                 crate::notify::keep_notifying(&housekeeper)
             )
         });

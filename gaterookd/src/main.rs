@@ -4,6 +4,7 @@ mod admin;
 mod audit;
 mod connectors;
 mod daemon;
+mod export;
 mod logging;
 mod mcp;
 mod notify;

@@ -35,6 +35,14 @@ pub struct RetiredKey {
     sealed: String,
 }
 
+impl Tip {
+    /// Reads a head without its signature.
+    pub(super) fn parse(text: &str) -> Option<Self> {
+        let (seq, mac) = text.split_once(' ')?;
+        Some(Self { seq: seq.parse().ok()?, mac: HEXLOWER.decode(mac.as_bytes()).ok()?.try_into().ok()? })
+    }
+}
+
 impl RetiredKey {
     pub fn new(through: u64, old: &Keys, new: &Keys) -> Self {
         Self::seal(through, &*old.derive(Purpose::Audit), new)
@@ -114,7 +122,11 @@ impl Chain {
     }
 
     pub fn head(&self) -> String {
-        let tip = format!("{:020} {}", self.tip.seq, HEXLOWER.encode(&self.tip.mac));
+        self.head_at(self.tip)
+    }
+
+    pub(super) fn head_at(&self, Tip { seq, mac }: Tip) -> String {
+        let tip = format!("{seq:020} {}", HEXLOWER.encode(&mac));
         format!("{tip} {}\n", HEXLOWER.encode(hmac::sign(&self.head_key, tip.as_bytes()).as_ref()))
     }
 
@@ -133,7 +145,6 @@ impl Chain {
     pub fn check_head(&self, head: &str) -> Option<Tip> {
         let (tip, signature) = head.trim_end().rsplit_once(' ')?;
         hmac::verify(&self.head_key, tip.as_bytes(), &HEXLOWER.decode(signature.as_bytes()).ok()?).ok()?;
-        let (seq, mac) = tip.split_once(' ')?;
-        Some(Tip { seq: seq.parse().ok()?, mac: HEXLOWER.decode(mac.as_bytes()).ok()?.try_into().ok()? })
+        Tip::parse(tip)
     }
 }

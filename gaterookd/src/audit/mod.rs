@@ -1,14 +1,18 @@
 //! The audit: a chain of records under an HMAC, with its signed head outside the database.
 
 mod chain;
+mod head;
 mod insights;
 mod inspect;
+mod outbox;
 pub mod query;
 mod retention;
 
 pub use chain::{Chain, RetiredKey, Tip};
+pub use head::check_head;
 pub use insights::insights;
 pub use inspect::inspect;
+pub use outbox::{Entry, Outbox};
 
 use crate::blocking;
 use crate::store::{self, Error, Store};

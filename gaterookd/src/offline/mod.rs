@@ -27,6 +27,11 @@ pub fn verify(home: &Home, passphrase: &SecretString) -> Result<Verification, Fa
     Ok(audit::inspect(&store::open(home)?, &keys, head)?.verification)
 }
 
+pub fn check_head(home: &Home, passphrase: &SecretString, head: &str) -> Result<u64, Failure> {
+    let keys = unwrap_keys(home, passphrase)?;
+    audit::check_head(&store::open(home)?, &keys, head)
+}
+
 /// Checks a configuration file as `apply` would, short of the secrets that it refers to.
 pub fn check(home: &Home, file: &Path) -> Result<(), Failure> {
     let document = Document { config: Config::load(file)?, ..Document::default() };

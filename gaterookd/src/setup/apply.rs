@@ -42,7 +42,7 @@ impl Document {
             let given = std::mem::replace(&mut config, earlier.clone());
             config.merge(given);
         }
-        Config { notify: config.notify.clone(), vault: config.vault.clone(), ..Config::default() }.validate()?;
+        config.services().validate()?;
         self.take_secrets(&mut config, keys, &mut warnings)?;
         config
             .connections
@@ -51,6 +51,9 @@ impl Document {
         config.validate()?;
         self.config = config;
         warnings.extend(self.config.warnings().difference(&earlier.warnings()).cloned());
+        if earlier.export().is_some() && self.config.export().is_none() {
+            warnings.push("there is no [audit.export] now, so the audit is no longer exported".into());
+        }
         self.bind_secrets(keys)?;
         self.renew_connections(&earlier);
         self.drop_orphans(&earlier);

@@ -9,9 +9,10 @@ use crate::connectors;
 use crate::store::Error;
 use crate::vault::{Keys, Purpose};
 use gaterook_api::{Change, Failure, Pausable};
-use gaterook_config::{Config, Name, Password};
+use gaterook_config::{Config, Export, Invalid, Name, Password};
 use gaterook_core::{Breaker, Catalog, ClientId, Connector, Masker, Overlay, Upstream};
-use gaterook_net::Access;
+use gaterook_net::outbound::Guard;
+use gaterook_net::{Access, Login};
 use ring::hmac;
 use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
@@ -76,6 +77,9 @@ impl Document {
             };
             upstreams.insert(name.clone(), upstream);
         }
+        if let Some(export) = self.config.export() {
+            self.collector_login(export, supplies).map_err(|e| e.at("audit.export"))?;
+        }
         let clients = self.clients.iter().map(|(id, client)| (*id, client.view.clone())).collect();
         Ok((Catalog::new(&self.config, &self.overlay, &upstreams, clients, self.masker(supplies)?)?, upstreams))
     }
@@ -106,6 +110,15 @@ impl Document {
             )
         };
         Ok(build().map_err(|e| e.at(format_args!("connections.{name}")))?)
+    }
+
+    pub(super) fn collector_login(&self, export: &Export, supplies: &Arc<Supplies>) -> Result<Login, Invalid> {
+        // The daemon's own port is refused when it is dialled: it can change, and must not then keep the home locked.
+        Guard { is_named: true, is_own_port: false }.check_url(&export.logs_url()?).map_err(Invalid)?;
+        let secrets = Arc::new(Resolver::new(export.secret_headers.values().flatten(), self, supplies));
+        let connection = export.connection()?;
+        let server = connection.url.server().ok_or_else(|| Invalid::new("`url` names no server"))?;
+        Login::new(server, &connection, Access { secrets, tunnel: None, own_port: supplies.own_port })
     }
 
     fn masker(&self, Supplies { keys, outside, .. }: &Supplies) -> Result<Masker, Failure> {
@@ -201,6 +214,12 @@ impl Document {
         }
         if let Some(retention) = self.config.audit.as_ref().and_then(|audit| audit.retention) {
             add("audit", &"retention", json!({"period": retention}));
+        }
+        if let Some(export) = self.config.export() {
+            add("audit", &"export", json!(export));
+        }
+        if let Some(metrics) = self.config.metrics.as_ref().filter(|metrics| metrics.listen.is_some()) {
+            add("metrics", &"listener", json!(metrics));
         }
         if let Some(notify) = &self.config.notify {
             add("notify", &"requests", json!(notify));

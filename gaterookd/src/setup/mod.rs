@@ -21,8 +21,9 @@ use crate::vault::Keys;
 use gaterook_api::audit::Event;
 use gaterook_api::routes::{Apply, Bypass};
 use gaterook_api::{Change, ChangesView, Failure, FailureKind, Home, Pausable, SetupView};
-use gaterook_config::{Env, Mode, Name, Period};
+use gaterook_config::{Env, Export, Mode, Name, Period};
 use gaterook_core::{Fault, Gateway, Secrets, StoreError, Upstream};
+use gaterook_net::Login;
 use jiff::Timestamp;
 use parking_lot::RwLock;
 use resolver::Resolver;
@@ -118,6 +119,10 @@ impl Setup {
             return Ok(None);
         };
         Resolver::new([url], &document, &self.supplies).reveal(url).await.map(Some)
+    }
+
+    pub fn collector_login(&self, export: &Export, document: &Document) -> Result<Login, Failure> {
+        Ok(document.collector_login(export, &self.supplies)?)
     }
 
     pub async fn upstream(&self, name: &Name) -> Result<Arc<Upstream>, Failure> {

@@ -41,6 +41,13 @@ impl From<Error> for Failure {
     }
 }
 
+impl Writer {
+    /// Each commit is synced before the next job runs. If that ever failed, even this empty transaction is refused.
+    pub fn durable_tip(&mut self) -> Result<crate::audit::Tip, Error> {
+        self.transact(|_| Ok(())).map(|()| self.chain.tip)
+    }
+}
+
 pub fn must_exist(home: &Home) -> Result<(), Failure> {
     home.store().metadata().map(drop).map_err(|cause| home.unreachable(&cause))
 }

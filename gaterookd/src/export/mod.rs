@@ -1,0 +1,45 @@
+//! Lets others watch: the audit goes to an OTLP collector, and Prometheus reads metrics. A call waits for neither.
+
+mod collector;
+mod metrics;
+mod otlp;
+mod sender;
+mod status;
+
+pub use status::Status;
+
+use crate::daemon::Unlocked;
+use crate::setup::Document;
+use std::sync::Arc;
+
+pub async fn keep_exporting(daemon: &Unlocked) {
+    tokio::join!(
+        // The revision also rises when a secret does, or the login to the store that holds one.
+        follow(daemon, |document| document.revision, |document| sender::keep_sending(daemon, document)),
+        follow(daemon, |it| it.config.metrics.clone(), |it| metrics::keep_serving(daemon, it.config.metrics.clone()))
+    );
+}
+
+/// Starts `work` afresh whenever what it depends on changes in the set-up.
+async fn follow<K: PartialEq, F: Future<Output = ()>>(
+    daemon: &Unlocked,
+    depends_on: impl Fn(&Document) -> K,
+    work: impl Fn(Arc<Document>) -> F,
+) {
+    let mut changes = daemon.gateway.watch_catalog();
+    loop {
+        let document = daemon.setup.document();
+        let before = depends_on(&document);
+        let changed =
+            async { while changes.changed().await.is_ok() && depends_on(&daemon.setup.document()) == before {} };
+        let working = async {
+            work(document).await;
+            std::future::pending().await
+        };
+        tokio::select! {
+            biased;
+            () = changed => {}
+            () = working => {}
+        }
+    }
+}
