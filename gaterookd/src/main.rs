@@ -65,6 +65,8 @@ enum Task {
     RestoreBackup { file: PathBuf },
     #[command(hide = true)]
     Verify,
+    #[command(hide = true)]
+    CheckHead { head: String },
     #[command(hide = true, name = gaterook_mcp::warden::COMMAND)]
     Contain,
     #[command(hide = true)]
@@ -109,6 +111,7 @@ fn run(arguments: &Arguments) -> Result<(), Failure> {
         }
         Task::Contain => return Ok(()),
         Task::Verify => json!(offline::verify(&home, &passphrase?)?),
+        Task::CheckHead { head } => json!(offline::check_head(&home, &passphrase?, head)?),
         Task::Check { file } => json!(offline::check(&home, file)?),
         Task::DemoShop { file } => json!(offline::demo_shop(file)?),
     };

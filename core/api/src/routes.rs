@@ -85,6 +85,8 @@ routes! {
     /// A connection that has no login, or whose server cannot be asked, answers null.
     Operator "/v1/doctor/logins" ExamineLogins {} -> BTreeMap<Name, Result<Option<Reach>, String>>;
     Operator "/v1/doctor/secrets" FindSecrets { pub texts: Vec<String> } -> Vec<Sighting>;
+    /// Answers with a sentence for each thing that is wrong with the audit's export or with metrics.
+    Operator "/v1/doctor/export" ExamineExport {} -> Vec<String>;
     Open "/v1/pause" Pause { pub what: Pausable } -> ();
     Operator "/v1/resume" Resume { pub what: Pausable } -> ();
 
@@ -114,6 +116,8 @@ routes! {
     /// One call's records, oldest first.
     Operator "/v1/audit/show" ShowAudit { pub of: AuditKey } -> Vec<Record>;
     Operator "/v1/audit/verify" VerifyAudit {} -> Verification;
+    /// Answers with the number of the record that a head from elsewhere names, or fails if the audit lacks it.
+    Operator "/v1/audit/check-head" CheckHead { pub head: String } -> u64;
     /// Accepts the findings that were shown, so that calls can run again.
     Operator "/v1/audit/acknowledge" Acknowledge { pub findings: Vec<Finding> } -> Verification;
 }

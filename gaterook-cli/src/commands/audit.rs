@@ -2,7 +2,7 @@ use super::export;
 use crate::context::Context;
 use crate::{Done, gaterookd, terminal};
 use gaterook_api::audit::{Event, Record, Verification};
-use gaterook_api::routes::{Acknowledge, AuditKey, ListAudit, ShowAudit, VerifyAudit};
+use gaterook_api::routes::{Acknowledge, AuditKey, CheckHead, ListAudit, Route, ShowAudit, VerifyAudit};
 use gaterook_api::search::{Cursor, Filter};
 use gaterook_api::show;
 use gaterook_api::{Failure, FailureKind, TraceId, Verdict};
@@ -43,7 +43,11 @@ pub enum Command {
         id: AuditKey,
     },
     /// Check every record and the signed head. This works with no daemon too
-    Verify,
+    Verify {
+        /// Also check that the audit reaches this head, as a collector or a copy of audit.head has it
+        #[arg(long, value_name = "TEXT")]
+        head: Option<String>,
+    },
     /// Accept the damage that `verify` found, so that calls run again
     Acknowledge,
 }
@@ -131,17 +135,14 @@ impl Command {
             }
             Self::Export { search, format } => export(context, search.filter(), format),
             Self::Show { id } => context.print(context.call(&ShowAudit { of: id })?.as_slice(), show::story),
-            Self::Verify => match context.call(&VerifyAudit {}) {
-                Err(Failure { kind: FailureKind::NotRunning | FailureKind::Locked, .. })
-                    if context.home.store().exists() =>
-                {
-                    report(
-                        context,
-                        &gaterookd::task(&context.home, &["verify".as_ref()], Some(&context.passphrase()?))?,
-                    )
+            Self::Verify { head } => {
+                // First, so that a home that was rolled back is never called intact.
+                if let Some(head) = head {
+                    let seq = ask(context, &CheckHead { head: head.clone() }, &["check-head", "--", &head])?;
+                    terminal::remark(format!("The audit has record {seq}, which that head names."));
                 }
-                verification => report(context, &verification?),
-            },
+                report(context, &ask(context, &VerifyAudit {}, &["verify"])?)
+            }
             Self::Acknowledge => {
                 let verification = context.call(&VerifyAudit {})?;
                 if !verification.ok {
@@ -151,6 +152,16 @@ impl Command {
                 report(context, &context.call(&Acknowledge { findings: verification.findings })?)
             }
         }
+    }
+}
+
+/// Asks the daemon, or with none that can answer runs the task that does the same.
+fn ask<R: Route>(context: &Context, route: &R, task: &[&str]) -> Result<R::Response, Failure> {
+    match context.call(route) {
+        Err(Failure { kind: FailureKind::NotRunning | FailureKind::Locked, .. }) if context.home.store().exists() => {
+            gaterookd::task_with(&context.home, Some(&context.passphrase()?), |command| command.args(task))
+        }
+        answer => answer,
     }
 }
 

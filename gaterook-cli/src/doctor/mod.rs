@@ -7,7 +7,7 @@ mod permissions;
 
 use crate::context::Context;
 use crate::{Done, terminal};
-use gaterook_api::routes::{ExamineLogins, ShowSetup, Status};
+use gaterook_api::routes::{ExamineExport, ExamineLogins, ShowSetup, Status};
 use gaterook_api::{Failure, FailureKind, show};
 use gaterook_config::{Config, words};
 use serde::Serialize;
@@ -24,6 +24,7 @@ pub struct Doctor {
 words! {
     Check {
         Audit = "audit",
+        Export = "export",
         Unreachable = "unreachable",
         Superuser = "superuser",
         CanWrite = "can-write",
@@ -97,6 +98,11 @@ impl Doctor {
         let (status, config) = (context.call(&Status {})?, context.call(&ShowSetup {})?.config);
         if let Some(problem) = status.activity.and_then(|activity| activity.audit_problem) {
             report.found(Check::Audit, format!("Calls are refused: {problem}."), "run `gaterook audit verify`");
+        }
+        for problem in context.call(&ExamineExport {})? {
+            let fix =
+                "mend the other end, or `[audit.export]` or `[metrics]`; the daemon keeps trying, and drops no record";
+            report.found(Check::Export, format!("{problem}."), fix);
         }
         connections::check(report, &config, &context.call(&ExamineLogins {})?, status.is_shared);
         self.scan.iter().try_for_each(|folder| copies::check(report, context, folder))?;

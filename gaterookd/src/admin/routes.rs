@@ -75,6 +75,8 @@ pub fn all(api: Api) -> Api {
             caller.unlocked()?.gateway.explain(call, caller.gone.clone()).await
         })
         .on(async |caller: Caller, Play { call }| caller.unlocked()?.gateway.play(call, caller.gone.clone()).await)
+        .on(async |caller: Caller, ExamineExport {}| Ok(caller.unlocked()?.export_problems().await))
+        .on(async |caller: Caller, CheckHead { head }| caller.unlocked()?.audit.check_head(head).await)
         .on(async |caller: Caller, VerifyAudit {}| caller.unlocked()?.verify().await)
         .on(async |caller: Caller, Acknowledge { findings }| caller.unlocked()?.acknowledge(findings).await);
     Api(api.0.route(Watch::PATH, axum::routing::post(watch)))
