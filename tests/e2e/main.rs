@@ -20,6 +20,7 @@ mod contract;
 mod dashboard;
 mod doctor;
 mod evidence;
+mod export;
 mod first_run;
 mod guard;
 mod http;
