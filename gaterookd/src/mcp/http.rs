@@ -1,7 +1,7 @@
 //! Streamable HTTP at `/mcp/ENDPOINT`. It keeps no sessions, so each request shows its token.
 
 use super::{Handler, InFlight, Session};
-use crate::daemon::Daemon;
+use crate::daemon::{Daemon, Unlocked};
 use crate::setup::Credential;
 use axum::body::Body;
 use axum::extract::{Request, State};
@@ -9,7 +9,9 @@ use axum::http::{HeaderValue, Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::serve::ListenerExt;
 use axum::{Json, Router};
+use futures_util::future::BoxFuture;
 use gaterook_api::MAX_MESSAGE_BYTES;
+use gaterook_core::ClientId;
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use std::net::SocketAddr;
@@ -18,22 +20,61 @@ use tokio::net::TcpListener;
 
 struct Server {
     daemon: Arc<Daemon>,
+    transport: Transport,
+}
+
+struct Transport {
     in_flight: Arc<InFlight>,
     mcp: StreamableHttpService<Handler, NeverSessionManager>,
 }
 
+impl Transport {
+    fn new(hosts: impl IntoIterator<Item = String>) -> Self {
+        let config = StreamableHttpServerConfig::default()
+            .with_legacy_session_mode(false)
+            .with_json_response(true)
+            .with_allowed_hosts(hosts)
+            // No other origin is allowed: nothing here is for a web page.
+            .enforce_origin_validation()
+            .with_max_request_body_bytes(MAX_MESSAGE_BYTES);
+        let in_flight = Arc::<InFlight>::default();
+        let shared = in_flight.clone();
+        let mcp = StreamableHttpService::new(move || Ok(Handler::Http(shared.clone())), Arc::default(), config);
+        Self { in_flight, mcp }
+    }
+
+    async fn serve(&self, session: Session, request: Request) -> Response {
+        let (mut head, body) = request.into_parts();
+        let Ok(message) = axum::body::to_bytes(body, MAX_MESSAGE_BYTES).await else {
+            return refusal(StatusCode::PAYLOAD_TOO_LARGE, "a message can be at most 4 MiB");
+        };
+        let client = session.client;
+        head.extensions.insert(session);
+        let response = self.mcp.handle(Request::from_parts(head, Body::from(message.clone()))).await;
+        if response.status() == StatusCode::ACCEPTED {
+            self.in_flight.notice(client, &message);
+        }
+        response.map(Body::new)
+    }
+}
+
+impl Unlocked {
+    /// MCP for a listener that answers to other `hosts`, and identifies its clients itself.
+    pub fn mcp_over_http(
+        &self,
+        hosts: Vec<String>,
+    ) -> impl Fn(ClientId, Request) -> BoxFuture<'static, Response> + use<> {
+        let (transport, gateway) = (Arc::new(Transport::new(hosts)), self.gateway.clone());
+        move |client, request| {
+            let (transport, session) = (transport.clone(), Session { gateway: gateway.clone(), client });
+            Box::pin(async move { transport.serve(session, request).await })
+        }
+    }
+}
+
 pub async fn serve(listener: TcpListener, address: SocketAddr, daemon: Arc<Daemon>) {
-    let config = StreamableHttpServerConfig::default()
-        .with_legacy_session_mode(false)
-        .with_json_response(true)
-        .with_allowed_hosts(["localhost".into(), "127.0.0.1".into(), "::1".into(), address.ip().to_string()])
-        // No other origin is allowed: nothing here is for a web page.
-        .enforce_origin_validation()
-        .with_max_request_body_bytes(MAX_MESSAGE_BYTES);
-    let in_flight = Arc::<InFlight>::default();
-    let shared = in_flight.clone();
-    let mcp = StreamableHttpService::new(move || Ok(Handler::Http(shared.clone())), Arc::default(), config);
-    let app = Router::new().fallback(handle).with_state(Arc::new(Server { daemon, in_flight, mcp }));
+    let transport = Transport::new(["localhost".into(), "127.0.0.1".into(), "::1".into(), address.ip().to_string()]);
+    let app = Router::new().fallback(handle).with_state(Arc::new(Server { daemon, transport }));
     // Without this, a reply can wait 40 ms for an acknowledgement.
     let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
     if let Err(cause) = axum::serve(listener, app).await {
@@ -48,24 +89,12 @@ async fn handle(State(server): State<Arc<Server>>, mut request: Request) -> Resp
         request.headers_mut().remove(header::ORIGIN);
     }
     let (status, why) = match authenticate(&server.daemon, &request) {
-        Ok(session) => {
-            let (mut head, body) = request.into_parts();
-            let Ok(message) = axum::body::to_bytes(body, MAX_MESSAGE_BYTES).await else {
-                return refusal(StatusCode::PAYLOAD_TOO_LARGE, "a message can be at most 4 MiB");
-            };
-            let client = session.client;
-            head.extensions.insert(session);
-            let response = server.mcp.handle(Request::from_parts(head, Body::from(message.clone()))).await;
-            if response.status() == StatusCode::ACCEPTED {
-                server.in_flight.notice(client, &message);
-            }
-            return response.map(Body::new);
-        }
+        Ok(session) => return server.transport.serve(session, request).await,
         Err(refusal) => refusal,
     };
     // A foreign Host or Origin learns only that it is foreign. rmcp checks both, and serves no OPTIONS.
     *request.method_mut() = Method::OPTIONS;
-    let checked = server.mcp.handle(request).await;
+    let checked = server.transport.mcp.handle(request).await;
     if checked.status() != StatusCode::METHOD_NOT_ALLOWED {
         return checked.map(Body::new);
     }
