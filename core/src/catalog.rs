@@ -128,6 +128,7 @@ impl Catalog {
                 created_at: Timestamp::UNIX_EPOCH,
                 expires_at: None,
                 revoked_at: None,
+                signed_in: None,
             };
             clients.insert(ClientId::playground(name), playground);
         }

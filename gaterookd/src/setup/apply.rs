@@ -187,8 +187,12 @@ impl Document {
                 || secret.is_rotating()
                 || uses.iter().any(|it| it.password.stored() == Some(name))
         });
-        for client in self.clients.values_mut().filter(|client| !endpoints.contains_key(&client.view.endpoint)) {
-            client.revoke();
+        for client in self.clients.values_mut() {
+            // One that came through a tunnel must not reach prod in the moment that the tunnel takes to end.
+            let is_remote = client.view.signed_in.is_some();
+            if endpoints.get(&client.view.endpoint).is_none_or(|it| is_remote && it.env == gaterook_config::Env::Prod) {
+                client.revoke();
+            }
         }
         self.overlay.paused = self.overlay.paused.iter().filter(|what| self.has(what)).cloned().collect();
     }

@@ -10,7 +10,7 @@ mod secret;
 mod secrets;
 mod tools;
 
-pub use clients::Credential;
+pub use clients::{Credential, remote};
 pub use document::{Document, Upstreams};
 
 pub use tools::SetupTools;
