@@ -98,7 +98,8 @@ fn it_unlocks_the_daemon_follows_a_restart_and_locks() {
     rook.crash();
     dashboard.sees("No daemon");
     rook.start_locked();
-    dashboard.approve().sees("1 row changed").press("L").sees("Passphrase");
+    // The crash may have come before the effect was worked out, and until it is, nothing can be approved.
+    dashboard.sees("can be undone").approve().sees("1 row changed").press("L").sees("Passphrase");
     rook.agent().propose(SHIP);
     assert!(!dashboard.sees("1 waiting").rendered().contents().contains("orders"));
 
