@@ -15,7 +15,7 @@ use clap::error::{ContextKind, ContextValue};
 use clap::{FromArgMatches, Parser, Subcommand};
 use commands::{
     approval, audit, backup, client, config, connection, daemon, endpoint, import, init, insights, key, mcp,
-    playground, secret,
+    playground, secret, tunnel,
 };
 use context::{Context, Options};
 use gaterook_api::{CallId, Failure, FailureKind, Pausable};
@@ -90,7 +90,10 @@ enum Command {
     /// The AI apps that may use an endpoint
     #[command(subcommand)]
     Client(client::Command),
-    /// Review the changes that wait
+    /// Let AI apps that run elsewhere reach an endpoint, and sign in to it
+    #[command(subcommand)]
+    Tunnel(tunnel::Command),
+    /// Review the changes and sign-ins that wait
     #[command(subcommand)]
     Approval(approval::Command),
     /// The record of every call and every change of set-up
@@ -158,6 +161,7 @@ fn run(command: Command, options: Options) -> Done {
         Command::Endpoint(command) => command.run(context),
         Command::Mode(command) => command.run(context),
         Command::Client(command) => command.run(context),
+        Command::Tunnel(command) => command.run(context),
         Command::Approval(command) => command.run(context),
         Command::Audit(command) => command.run(context),
         Command::Config(command) => command.run(context),

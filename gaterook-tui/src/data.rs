@@ -2,6 +2,7 @@
 
 use crate::screens::Subject;
 use gaterook_api::audit::{Event, Happening, Receipt, Record};
+use gaterook_api::remote::SignInView;
 use gaterook_api::routes::Played;
 use gaterook_api::search::{Cursor, Filter, Insights};
 use gaterook_api::{CallId, Explanation, RequestView, Rule, SetupView, State, Verdict};
@@ -22,6 +23,8 @@ pub struct Data {
     pub audit_problem: Option<String>,
     /// In the order in which they came. One that is decided keeps its place.
     pub queue: Vec<RequestView>,
+    /// Each with whether the daemon still lists it.
+    pub sign_ins: Vec<(SignInView, bool)>,
     /// Those that were approved here, until the daemon answers.
     pub approving: HashSet<CallId>,
     /// All that an open route tells, while the dashboard is locked.
@@ -53,7 +56,17 @@ pub struct Log {
 
 impl Data {
     pub fn waiting(&self) -> usize {
-        self.waiting_unseen + self.queue.iter().filter(|request| request.state == State::Pending).count()
+        self.waiting_unseen + self.rows().filter(|(_, waits)| *waits).count()
+    }
+
+    /// The queue's rows, each with whether it waits.
+    pub fn rows(&self) -> impl Iterator<Item = (Subject, bool)> {
+        let requests = self.queue.iter().map(|request| (Subject::Call(request.id), request.state == State::Pending));
+        requests.chain(self.sign_ins().map(|(asking, waits)| (Subject::SignIn(asking.id), waits)))
+    }
+
+    pub fn sign_ins(&self) -> impl Iterator<Item = (&SignInView, bool)> {
+        self.sign_ins.iter().map(|(asking, is_listed)| (asking, *is_listed && self.now < asking.expires_at))
     }
 
     pub fn request(&self, id: CallId) -> Option<&RequestView> {

@@ -6,8 +6,9 @@ use crate::dialog::{Dialog, Field, Form};
 use crate::screens::{Subject, Tab};
 use futures_util::{FutureExt, StreamExt, stream};
 use gaterook_api::audit::{Event, Record};
+use gaterook_api::remote::SignInView;
 use gaterook_api::routes::{
-    Apply, ListAudit, ListRequests, Route, ShowInsights, ShowRequest, ShowSetup, Status, Unlock,
+    Apply, ListAudit, ListRequests, ListSignIns, Route, ShowInsights, ShowRequest, ShowSetup, Status, Unlock,
 };
 use gaterook_api::search::{Cursor, Filter};
 use gaterook_api::{Admin, CallId, Events, Failure, FailureKind, RequestView, State, Verdict, show};
@@ -33,6 +34,7 @@ pub enum Link {
 pub struct Stale {
     pub setup: Want,
     pub queue: Want,
+    pub sign_ins: Want,
     pub insights: Want,
     /// The requests that have been fetched for the reviewer, which the audit records.
     shown: HashSet<CallId>,
@@ -175,6 +177,7 @@ impl App {
     fn connected(&mut self) {
         (self.link, self.data.waiting_unseen) = (Link::Up, 0);
         (self.stale.setup.now, self.stale.queue.now, self.stale.insights.now) = (true, true, true);
+        self.stale.sign_ins.now = true;
         self.data.running.clear();
         self.ask(ListAudit { filter: Filter::default(), from: Cursor::Latest, limit: PAGE }, |app, page| {
             // What came by the stream meanwhile is newer.
@@ -207,6 +210,7 @@ impl App {
         match &record.event {
             Event::Call(call) => self.stale.queue.now |= call.decision == Verdict::Review,
             Event::Request(_) | Event::Previewed { .. } => self.stale.queue.now = true,
+            Event::Daemon { .. } => self.stale.sign_ins.now = true,
             Event::Undone { .. } => {
                 let undone = self.data.queue.iter_mut().filter(|request| Some(request.id) == record.id);
                 undone.for_each(|request| request.undo_until = None);
@@ -239,6 +243,12 @@ impl App {
                 open.into_iter().for_each(|open| app.take_queue(open));
             });
         }
+        if self.stale.sign_ins.is_due() {
+            self.ask(ListSignIns {}, |app, listed| {
+                app.stale.sign_ins.is_asked = false;
+                listed.into_iter().for_each(|listed| app.take_sign_ins(listed));
+            });
+        }
         if self.tab == Tab::Insights && self.stale.insights.is_due() {
             let since = Some(self.data.now - SignedDuration::from_hours(self.insight_hours.into()));
             self.ask(ShowInsights { filter: Filter { since, ..Filter::default() } }, |app, insights| {
@@ -267,6 +277,20 @@ impl App {
         }
         self.data.forget_decided(self.selected(Tab::Approvals).and_then(Subject::call));
         self.stale.shown.retain(|id| self.data.request(*id).is_some());
+    }
+
+    /// One that has gone stays while it is selected, so that no key meant for it lands on another row.
+    fn take_sign_ins(&mut self, mut listed: Vec<SignInView>) {
+        let selected = self.selected(Tab::Approvals).cloned();
+        self.data.sign_ins.retain_mut(|(known, is_listed)| {
+            let now = listed.extract_if(.., |it| it.id == known.id).next();
+            *is_listed = now.map(|now| *known = now).is_some();
+            *is_listed || selected == Some(Subject::SignIn(known.id))
+        });
+        for new in listed {
+            self.alert = Some(show::remote::headline(&new));
+            self.data.sign_ins.push((new, true));
+        }
     }
 
     fn look_up(&mut self, id: CallId) {

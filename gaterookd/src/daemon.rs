@@ -2,6 +2,7 @@
 
 use crate::audit::AuditLog;
 use crate::blocking;
+use crate::public::Tunnels;
 use crate::setup::{Setup, Supplies};
 use crate::store::{self, Requests, Store, Writer};
 use crate::vault::{Doorman, Keys, Slot, SlotKind};
@@ -30,6 +31,7 @@ pub struct Unlocked {
     pub setup: Arc<Setup>,
     pub gateway: Arc<Gateway>,
     pub export: crate::export::Status,
+    pub tunnels: Tunnels,
 }
 
 impl Daemon {
@@ -97,6 +99,7 @@ impl Daemon {
         let Some(unlocked) = self.unlocked.get() else { return };
         unlocked.gateway.close(patience).await;
         tokio::time::sleep(farewell).await;
+        unlocked.tunnels.close().await;
         unlocked.store.note(None, Event::Daemon { what: Happening::Stopped, detail: None });
         unlocked.store.close().await;
     }
@@ -115,7 +118,7 @@ impl Unlocked {
         let audit = Arc::new(AuditLog::new(home, store.clone(), keys.clone()));
         let gateway = Gateway::new(catalog, audit.clone(), Arc::new(Requests::new(audit.clone(), keys)));
         let setup = Setup::new(supplies, store.clone(), gateway.clone(), document, upstreams);
-        let unlocked = Arc::new(Self { store, audit, setup, gateway, export: Default::default() });
+        let unlocked = Arc::new(Self { store, audit, setup, gateway, export: Default::default(), tunnels: Tunnels::new(port) });
         unlocked.act_on(&verification).await?;
         unlocked.gateway.recover().await?;
 
@@ -194,7 +197,8 @@ impl Unlocked {
             connections: document.config.connections.len(),
             endpoints: document.config.endpoints.len(),
             clients: document.clients.keys().filter_map(|id| catalog.valid_client(*id)).count(),
-            pending: pending.as_ref().map_or(0, Vec::len),
+            pending: pending.as_ref().map_or(0, Vec::len) + self.tunnels.sign_ins().len(),
+            public: self.tunnels.endpoints(),
             paused: document.overlay.paused.clone(),
             audit_problem: self.audit.trusted().err().or(self.store.problem()).or(pending.err()).map(|error| error.0),
         }

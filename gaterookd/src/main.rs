@@ -10,6 +10,7 @@ mod mcp;
 mod notify;
 mod offline;
 mod outside;
+mod public;
 mod serve;
 mod setup;
 mod store;

@@ -112,6 +112,8 @@ fn each_help_has_an_example_that_runs() {
         )
         .unwrap();
     }
+    let carrier = need!(crate::public::StandIn::new());
+    std::fs::copy(carrier.program(), bin.join("cloudflared")).unwrap();
     let mut handles = [String::new(), String::new()];
     for example in STORY.lines() {
         if example.contains("approval watch") {
@@ -141,6 +143,7 @@ fn each_help_has_an_example_that_runs() {
         shell
             .env("PATH", format!("{}:{}", bin.display(), std::env::var("PATH").unwrap()))
             .env("BROWSER", "browser")
+            .env("SSL_CERT_FILE", carrier.ca())
             .env("DB_MORE", "sqlite:notes.db");
         match example {
             "gaterook tui" => _ = Terminal::of_size(&shell, 80, 24).sees("? help"),

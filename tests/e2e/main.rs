@@ -40,6 +40,7 @@ mod notify;
 mod openapi;
 mod outcome;
 mod preview;
+mod public;
 mod redis;
 mod redis_changes;
 mod references;

@@ -80,6 +80,14 @@ impl Guard {
         }
     }
 
+    /// For a URL that belongs to no connection. The system's CAs vouch for its host.
+    pub async fn get(self, url: &Url, patience: Duration) -> Result<reqwest::Response, String> {
+        self.check_url(url)?;
+        let tls = Tls::new(TlsMode::VerifyFull, None).map_err(|invalid| invalid.0)?;
+        let client = self.client(tls.config(None).map_err(|cause| cause.to_string())?, patience);
+        client.timeout(patience).build().map_err(because)?.get(url.clone()).send().await.map_err(because)
+    }
+
     /// One that follows no redirect, repeats no request, and heeds no proxy setting.
     fn client(self, tls: rustls::ClientConfig, connect_timeout: Duration) -> reqwest::ClientBuilder {
         reqwest::Client::builder()

@@ -164,6 +164,13 @@ words! {
         KeyringOff = "keyring-off",
         KeyRotated = "key-rotated",
         Restored = "restored",
+        TunnelStarted = "tunnel-started",
+        TunnelStopped = "tunnel-stopped",
+        SignInAsked = "sign-in-asked",
+        SignInApproved = "sign-in-approved",
+        SignInDenied = "sign-in-denied",
+        /// A spent code or refresh token came back, and its client was revoked.
+        Replayed = "credential-replayed",
     }
 }
 

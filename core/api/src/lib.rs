@@ -7,6 +7,7 @@ pub mod effect;
 mod failure;
 mod home;
 mod id;
+pub mod remote;
 pub mod routes;
 pub mod search;
 pub mod show;

@@ -1,10 +1,11 @@
 //! The admin API: each route is a POST of one JSON request to the Unix socket.
 
 use crate::audit::{Finding, Record, Verification};
+use crate::remote::{Carrier, SignInView, TunnelView};
 use crate::search::{Cursor, Filter, Insights, Page};
 use crate::{
-    Allowance, CallId, ChangesView, Checkup, Explanation, Pausable, Published, Reach, RequestView, Routine, SetupView,
-    Sighting, StatusView, TokenView,
+    Allowance, CallId, ChangesView, Checkup, ClientView, Explanation, Pausable, Published, Reach, RequestView, Routine,
+    SetupView, Sighting, StatusView, TokenView,
 };
 use gaterook_config::mcp::Offer;
 use gaterook_config::{Config, Name, Period, ToolRef};
@@ -109,7 +110,27 @@ routes! {
     Operator "/v1/approval/approve" Approve { pub id: CallId, pub digest: String, #[serde(default)] pub allow: Allowance, pub confirmed: Option<Name> } -> RequestView;
     /// Makes a request that would take a change back. It is approved or denied like any other.
     Operator "/v1/undo" ProposeUndo { pub id: CallId } -> RequestView;
+    /// Refuses a request or a sign-in.
     Open "/v1/approval/deny" Deny { pub id: CallId, pub reason: Option<String> } -> ();
+    Operator "/v1/approval/sign-ins" ListSignIns {} -> Vec<SignInView>;
+    /// Lets an app in, given the code on its page. With no `name`, its client gets the one that was shown.
+    Operator "/v1/approval/consent" Consent { pub id: CallId, pub code: String, pub name: Option<Name> } -> ClientView;
+
+    /// Answers once the public address has been found to lead here.
+    Operator "/v1/tunnel/start" StartTunnel {
+        pub endpoint: Name,
+        pub carrier: Carrier,
+        /// The public origin, unless the carrier is to pick one.
+        pub url: Option<String>,
+        /// Of the listener on loopback.
+        pub port: Option<u16>,
+        pub wait: Period,
+        /// Private origins from which apps' metadata documents may be fetched.
+        pub metadata_origins: Vec<String>,
+    } -> TunnelView;
+    /// Checks each address again.
+    Operator "/v1/tunnel/list" ListTunnels { pub endpoint: Option<Name> } -> Vec<TunnelView>;
+    Operator "/v1/tunnel/stop" StopTunnel { pub endpoint: Name } -> ();
 
     Operator "/v1/audit/list" ListAudit { #[serde(default)] pub filter: Filter, pub from: Cursor, pub limit: u32 } -> Page;
     Operator "/v1/insights" ShowInsights { pub filter: Filter } -> Insights;

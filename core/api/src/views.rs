@@ -157,7 +157,11 @@ pub struct Activity {
     pub connections: usize,
     pub endpoints: usize,
     pub clients: usize,
+    /// Requests and sign-ins.
     pub pending: usize,
+    /// The endpoints that have a tunnel.
+    #[serde(default)]
+    pub public: Vec<Name>,
     pub paused: BTreeSet<Pausable>,
     /// Why calls are refused, if the audit cannot be trusted or written.
     pub audit_problem: Option<String>,
@@ -328,6 +332,9 @@ pub struct ClientView {
     pub created_at: Timestamp,
     pub expires_at: Option<Timestamp>,
     pub revoked_at: Option<Timestamp>,
+    /// If it came through a tunnel, it works nowhere else.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signed_in: Option<crate::remote::SignedIn>,
 }
 
 impl ClientView {

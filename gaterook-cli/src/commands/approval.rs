@@ -1,18 +1,20 @@
+use super::sign_in;
 use crate::Done;
 use crate::context::Context;
 use crate::terminal;
-use gaterook_api::audit::Event;
-use gaterook_api::routes::{Approve, Deny, ListRequests, ProposeUndo, ShowRequest};
+use gaterook_api::audit::{Event, Happening};
+use gaterook_api::routes::{Approve, Deny, ListRequests, ListSignIns, ProposeUndo, ShowRequest};
 use gaterook_api::show::{self, effect, table};
 use gaterook_api::{Allowance, CallId, Failure, FailureKind, RequestView, State, Verdict};
-use gaterook_config::Period;
+use gaterook_config::{Name, Period};
+use serde_json::json;
 use std::cell::RefCell;
 use std::collections::HashSet;
 use std::time::Duration;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// List the requests that wait or are running
+    /// List the requests that wait or are running, and the apps that wait to sign in
     List {
         /// Also those decided in the last hour
         #[arg(long)]
@@ -26,7 +28,7 @@ pub enum Command {
         #[arg(long)]
         refresh: bool,
     },
-    /// Show a request, ask, and run it
+    /// Show a request, ask, and run it; or let an app sign in
     Approve {
         /// The agent's handle
         id: CallId,
@@ -41,8 +43,14 @@ pub enum Command {
         without_undo: bool,
         #[command(flatten)]
         room: Room,
+        /// For a sign-in: the code on its page. Without this it is asked for
+        #[arg(long)]
+        code: Option<String>,
+        /// For a sign-in: what to call the new client
+        #[arg(long)]
+        name: Option<Name>,
     },
-    /// Refuse a request. This needs no passphrase
+    /// Refuse a request or a sign-in. This needs no passphrase
     Deny {
         /// The agent's handle
         id: CallId,
@@ -73,12 +81,17 @@ impl From<Room> for Allowance {
 impl Command {
     pub fn run(self, context: &Context) -> Done {
         match self {
-            Self::List { all } => context.print(&context.call(&ListRequests { all })?, |requests| {
-                let heading = ["ID", "STATE", "CLIENT", "CONNECTION", "CLASS", "WHAT"];
-                table(heading, requests.iter().map(row), "Nothing waits.")
-            }),
-            Self::Show { id, refresh } => context.print(&context.call(&ShowRequest { id, refresh })?, show::request),
-            Self::Approve { id, digest, ceiling, without_undo, room } => {
+            Self::List { all } => list(context, all),
+            Self::Show { id, refresh } => match sign_in::look_up(context, id)? {
+                Some(asking) => context.print(&asking, show::remote::sign_in),
+                None => context.print(&context.call(&ShowRequest { id, refresh })?, show::request),
+            },
+            Self::Approve { id, digest, ceiling, without_undo, room, code, name } => {
+                if let Some(asking) = sign_in::look_up(context, id)? {
+                    return sign_in::approve(context, &asking, code, name);
+                } else if code.is_some() || name.is_some() {
+                    return Err(FailureKind::NotFound.because(format!("no sign-in {id} waits; it may have expired")));
+                }
                 let mut request = look_up(context, id)?;
                 if request.state != State::Pending {
                     return Err(request.not_waiting());
@@ -94,6 +107,13 @@ impl Command {
             Self::Watch => watch(context),
         }
     }
+}
+
+fn list(context: &Context, all: bool) -> Done {
+    let (requests, sign_ins) = (context.call(&ListRequests { all })?, context.call(&ListSignIns {})?);
+    let both = Vec::from_iter(requests.iter().map(|it| json!(it)).chain(sign_ins.iter().map(|it| json!(it))));
+    let rows = requests.iter().map(row).chain(sign_ins.iter().map(sign_in::row));
+    context.print(&both, |_| table(["ID", "STATE", "CLIENT", "CONNECTION", "CLASS", "WHAT"], rows, "Nothing waits."))
 }
 
 pub fn look_up(context: &Context, id: CallId) -> Result<RequestView, Failure> {
@@ -133,7 +153,7 @@ pub fn approve(context: &Context, shown: &RequestView, allow: Allowance) -> Done
     }
 }
 
-fn deny(context: &Context, id: CallId, reason: Option<String>) -> Done {
+pub(super) fn deny(context: &Context, id: CallId, reason: Option<String>) -> Done {
     context.call(&Deny { id, reason })?;
     context.done(format_args!("Request {id} is denied. Nothing has run."))
 }
@@ -194,8 +214,8 @@ fn watch(context: &Context) -> Done {
 fn watch_once(context: &Context, seen: &mut HashSet<CallId>) -> Done {
     // Listening starts before the list is read, so nothing falls between them.
     let mut events = context.runtime.block_on(context.operator()?.events())?;
-    let waiting = list_waiting(context)?;
-    seen.retain(|id| waiting.iter().any(|request| request.id == *id));
+    let (waiting, sign_ins) = (list_waiting(context)?, context.call(&ListSignIns {})?);
+    seen.retain(|id| waiting.iter().any(|request| request.id == *id) || sign_ins.iter().any(|it| it.id == *id));
     if let Some(request) = waiting.iter().find(|request| seen.insert(request.id)) {
         let request = &look_up(context, request.id)?;
         gaterook_tui::alert(&show::headline(request));
@@ -213,11 +233,21 @@ fn watch_once(context: &Context, seen: &mut HashSet<CallId>) -> Done {
         }
         return Ok(());
     }
+    if let Some(asking) = sign_ins.iter().find(|asking| !seen.contains(&asking.id)) {
+        // Anyone can ask to sign in, so that question gives way to a change, and comes back afterwards.
+        let has_news = || list_waiting(context).iter().flatten().any(|request| !seen.contains(&request.id));
+        if sign_in::review(context, asking, has_news)? {
+            seen.insert(asking.id);
+        }
+        return Ok(());
+    }
     terminal::remark("Waiting for requests. Ctrl-C stops.");
     // If the stream ends, the next round learns whether the daemon has.
     while let Ok(record) = context.runtime.block_on(events.next()) {
-        if matches!(record.event, Event::Call(call) if call.decision == Verdict::Review) {
-            break;
+        match record.event {
+            Event::Call(call) if call.decision == Verdict::Review => break,
+            Event::Daemon { what: Happening::SignInAsked, .. } => break,
+            _ => {}
         }
     }
     Ok(())

@@ -89,5 +89,6 @@ pub fn add(context: &Context, client: AddClient) -> Result<Value, Failure> {
 
 fn row(client: &ClientView) -> [String; 4] {
     let state = show::client_state(client);
-    [client.name.to_string(), client.endpoint.to_string(), state, show::time(client.created_at)]
+    let through = client.signed_in.as_ref().map_or(String::new(), |it| format!(", signed in at {}", it.resource));
+    [client.name.to_string(), client.endpoint.to_string(), state, show::time(client.created_at) + &through]
 }

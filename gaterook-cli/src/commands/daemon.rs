@@ -98,6 +98,9 @@ pub fn describe(status: &StatusView) -> String {
             [(activity.connections, "connection"), (activity.endpoints, "endpoint"), (activity.clients, "client")];
         text += &format!("\n  Set-up   {}", set_up.map(|(number, noun)| count(number, noun)).join(", "));
         text += &format!("\n  Waiting  {}", count(activity.pending, "request"));
+        if !activity.public.is_empty() {
+            text += &format!("\n  Tunnels  to {}", gaterook_api::show::list(&activity.public));
+        }
         if !activity.paused.is_empty() {
             text += &format!("\n  Paused   {}", gaterook_api::show::list(&activity.paused));
         }

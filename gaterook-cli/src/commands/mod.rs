@@ -19,7 +19,9 @@ pub mod mcp;
 mod openapi;
 pub mod playground;
 pub mod secret;
+mod sign_in;
 mod ssh;
+pub mod tunnel;
 
 use crate::Done;
 use crate::context::Context;

@@ -1,6 +1,6 @@
 //! The queue, and the ways to decide a request.
 
-use super::{Focus, Listing, Subject, Tab, endpoints, request};
+use super::{Focus, Listing, Subject, Tab, endpoints, request, sign_in};
 use crate::app::App;
 use crate::dialog::{Dialog, Field, Form};
 use crate::draw::style;
@@ -35,10 +35,13 @@ pub fn listing(app: &App) -> Listing {
         (Subject::Call(request.id), [state, style::env(request.env)].into_iter().chain(cells).collect())
     };
     let listing = Listing::new("Queue", &["STATE", "ENV", "CLIENT", "CONNECTION", "ACTION"], empty);
-    Listing { rows: app.data.queue.iter().map(row).collect(), ..listing }
+    Listing { rows: app.data.queue.iter().map(row).chain(sign_in::rows(app)).collect(), ..listing }
 }
 
 pub fn focus(app: &App, subject: Option<&Subject>, width: usize, focus: &mut Focus) -> Option<()> {
+    if let Subject::SignIn(id) = subject? {
+        return sign_in::focus(app, *id, focus);
+    }
     let request = app.data.request(subject?.call()?)?;
     let (id, is_pending) = (request.id, request.state == State::Pending);
     (focus.title, focus.lines) = (request::title(request, app.data.now), request::lines(request, width));
@@ -76,22 +79,21 @@ pub fn focus(app: &App, subject: Option<&Subject>, width: usize, focus: &mut Foc
     if request.undo_until.is_some() {
         focus.key('u', "undo", move |app| undo(app, id));
     }
-    if app.data.queue.iter().any(|other| other.state == State::Pending && other.id != id) {
+    if app.data.rows().any(|(other, waits)| waits && other != Subject::Call(id)) {
         focus.key('n', "next", next);
     }
     None
 }
 
 pub fn next(app: &mut App) {
-    let queue = &app.data.queue;
-    let selected = app.selected(Tab::Approvals).and_then(Subject::call);
+    let (queue, selected) = (Vec::from_iter(app.data.rows()), app.selected(Tab::Approvals));
     let at = queue
         .iter()
-        .position(|request| Some(request.id) == selected)
+        .position(|(subject, _)| Some(subject) == selected)
         .map_or(0, |at| at + usize::from(app.tab == Tab::Approvals));
-    match queue.iter().cycle().skip(at).take(queue.len()).find(|request| request.state == State::Pending) {
-        Some(request) => {
-            app.select(Tab::Approvals, Subject::Call(request.id));
+    match queue.iter().cycle().skip(at).take(queue.len()).find(|(_, waits)| *waits) {
+        Some((subject, _)) => {
+            app.select(Tab::Approvals, subject.clone());
             app.cursor().search.clear();
         }
         None => app.say("Nothing waits."),

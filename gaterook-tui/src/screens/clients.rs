@@ -35,6 +35,10 @@ pub fn focus(app: &App, subject: Option<&Subject>, focus: &mut Focus) -> Option<
     let reached = setup.config.endpoints.get(&client.endpoint).filter(|_| client.is_valid());
     focus.title = name.to_string().into();
     focus.lines = vec![labelled("Reaches", show::list(reached.iter().flat_map(|endpoint| &endpoint.connections)))];
+    if let Some(signed_in) = &client.signed_in {
+        focus.lines.push(labelled("App", show::remote::app(&signed_in.app)));
+        focus.lines.push(labelled("Through", signed_in.resource.clone()));
+    }
     focus.lines.extend(client.revoked_at.map(|at| labelled("Revoked", show::time(at))));
     let (name, client_filter) = (name.clone(), Filter { client: Some(name.clone()), ..Filter::default() });
     focus.key('\n', "its calls", |app| {

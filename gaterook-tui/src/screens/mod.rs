@@ -10,6 +10,7 @@ pub mod overview;
 mod playground;
 mod policies;
 mod request;
+mod sign_in;
 
 use crate::app::{App, Update};
 use crossterm::event::KeyCode;
@@ -35,6 +36,7 @@ words! {
 #[derive(Clone, PartialEq)]
 pub enum Subject {
     Call(CallId),
+    SignIn(CallId),
     Record(u64),
     Named(Name),
     /// An endpoint, and one of its connections.

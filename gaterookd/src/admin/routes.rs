@@ -61,8 +61,19 @@ pub fn all(api: Api) -> Api {
         .on(async |caller: Caller, approval: Approve| caller.unlocked()?.gateway.approve(approval, caller.actor).await)
         .on(async |caller: Caller, ProposeUndo { id }| caller.unlocked()?.gateway.propose_undo(id).await)
         .on(async |caller: Caller, Deny { id, reason }| {
-            caller.unlocked()?.gateway.deny(id, reason.as_deref(), caller.actor).await
+            let unlocked = caller.unlocked()?;
+            match unlocked.tunnels.site_of(id) {
+                Ok(site) => site.deny(id, caller.actor),
+                Err(_) => unlocked.gateway.deny(id, reason.as_deref(), caller.actor).await,
+            }
         })
+        .on(async |caller: Caller, ListSignIns {}| Ok(caller.unlocked()?.tunnels.sign_ins()))
+        .on(async |caller: Caller, consent: Consent| {
+            caller.unlocked()?.tunnels.site_of(consent.id)?.consent(consent, caller.actor).await
+        })
+        .on(async |caller: Caller, start: StartTunnel| caller.unlocked()?.start_tunnel(start, &caller.gone).await)
+        .on(async |caller: Caller, ListTunnels { endpoint }| caller.unlocked()?.tunnels.views(endpoint).await)
+        .on(async |caller: Caller, StopTunnel { endpoint }| caller.unlocked()?.tunnels.stop(&endpoint).await)
         .on(async |caller: Caller, ListAudit { filter, from, limit }| {
             caller.unlocked()?.audit.read(move |sql| query::list(sql, &filter, from, limit)).await
         })

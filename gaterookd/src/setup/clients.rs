@@ -1,5 +1,7 @@
 //! Clients, their grants and their tokens. Only hashes are kept.
 
+pub mod remote;
+
 use super::{Commitment, Document, Setup};
 use data_encoding::BASE64URL_NOPAD;
 use gaterook_api::routes::AddClient;
@@ -19,6 +21,9 @@ pub struct StoredClient {
     /// The only user who may present the grant. Absent, it is the daemon's own.
     pub(super) uid: Option<u32>,
     pub(super) tokens: Vec<Token>,
+    /// In place of a grant, for one that signed in through a tunnel.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    family: Option<remote::Family>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -45,27 +50,19 @@ impl StoredClient {
 impl Setup {
     /// Returns the grant.
     pub async fn add_client(&self, AddClient { name, endpoint, ttl }: AddClient, uid: u32) -> Result<String, Failure> {
-        if name.as_str() == PLAYGROUND {
-            return Err(
-                FailureKind::Invalid.because("that name stands for `gaterook call` in the audit; choose another")
-            );
-        }
         let add = |document: &mut Document| {
             document.must_have(&Pausable::Endpoint(endpoint.clone()))?;
-            if document.clients.values().any(|client| client.view.name == name && client.view.is_valid()) {
-                return Err(
-                    FailureKind::Conflict.because(format!("there is already a client `{name}`; revoke it first"))
-                );
-            }
             let (grant, now) = (new_credential("grk_grant_"), Timestamp::now());
             let expires_at = ttl.map(|ttl| now + ttl.get());
-            // The last holder of the name stays, so that a session which it still has open is refused on record.
-            let last = document.clients.iter().rfind(|(_, client)| client.view.name == name).map(|(id, _)| *id);
-            document.clients.retain(|id, client| client.view.name != name || Some(*id) == last);
-            let view = ClientView { name, endpoint, created_at: now, expires_at, revoked_at: None };
-            let client = StoredClient { view, grant: sha256(grant.as_bytes()), uid: Some(uid), tokens: Vec::new() };
-            document.clients.insert(ClientId(document.generation), client);
-            Ok(grant)
+            let view = ClientView { name, endpoint, created_at: now, expires_at, revoked_at: None, signed_in: None };
+            let client = StoredClient {
+                view,
+                grant: sha256(grant.as_bytes()),
+                uid: Some(uid),
+                tokens: Vec::new(),
+                family: None,
+            };
+            document.enrol(client).map(|()| grant)
         };
         Ok(self.edit(Commitment::Recorded, add).await?.0)
     }
@@ -82,6 +79,10 @@ impl Setup {
             let client = document.client(name)?;
             if !client.view.is_valid() {
                 return Err(FailureKind::Refused.because(format!("client `{name}` was revoked or has expired")));
+            } else if client.view.signed_in.is_some() {
+                return Err(
+                    FailureKind::Refused.because(format!("client `{name}` gets its tokens only through its tunnel"))
+                );
             }
             let (token, now) = (new_credential("grk_token_"), Timestamp::now());
             let expires_at = (now + ttl.get()).min(client.view.expires_at.unwrap_or(Timestamp::MAX));
@@ -93,7 +94,7 @@ impl Setup {
         Ok(self.edit(Commitment::Recorded, issue).await?.0)
     }
 
-    /// The valid client that holds this credential.
+    /// The valid local client that holds this credential.
     pub fn identify(&self, credential: Credential<'_>) -> Option<(ClientId, ClientView)> {
         let (Credential::Grant(text, _) | Credential::Token(text)) = credential;
         let (hash, document) = (sha256(text.as_bytes()), self.document.read());
@@ -103,12 +104,33 @@ impl Setup {
             }
             Credential::Token(_) => client.tokens.iter().any(|t| t.hash == hash && Timestamp::now() < t.expires_at),
         };
-        let (id, client) = document.clients.iter().find(|(_, client)| holds(client) && client.view.is_valid())?;
+        let mut local = document.clients.iter().filter(|(_, client)| client.view.signed_in.is_none());
+        let (id, client) = local.find(|(_, client)| holds(client) && client.view.is_valid())?;
         Some((*id, client.view.clone()))
     }
 }
 
 impl Document {
+    fn is_taken(&self, name: &Name) -> bool {
+        self.clients.values().any(|client| client.view.name == *name && client.view.is_valid())
+    }
+
+    fn enrol(&mut self, client: StoredClient) -> Result<(), Failure> {
+        let name = &client.view.name;
+        if name.as_str() == PLAYGROUND {
+            return Err(
+                FailureKind::Invalid.because("that name stands for `gaterook call` in the audit; choose another")
+            );
+        } else if self.is_taken(name) {
+            return Err(FailureKind::Conflict.because(format!("there is already a client `{name}`; revoke it first")));
+        }
+        // The last holder of the name stays, so that a session which it still has open is refused on record.
+        let last = self.clients.iter().rfind(|(_, client)| client.view.name == *name).map(|(id, _)| *id);
+        self.clients.retain(|id, client| client.view.name != *name || Some(*id) == last);
+        self.clients.insert(ClientId(self.generation), client);
+        Ok(())
+    }
+
     fn client(&mut self, name: &Name) -> Result<&mut StoredClient, Failure> {
         let missing = Failure::missing("client", name, self.clients.values().map(|client| &client.view.name));
         self.clients.values_mut().rfind(|client| client.view.name == *name).ok_or(missing)

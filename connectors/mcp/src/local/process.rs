@@ -11,7 +11,7 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
+use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -31,17 +31,7 @@ fn line(message: &impl serde::Serialize) -> Vec<u8> {
 
 impl Process {
     pub fn start(orders: &Orders, inbox: Arc<Inbox>) -> io::Result<Self> {
-        // This path still works when an upgrade has replaced the file.
-        let daemon = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
-        let mut command = Command::new(daemon);
-        command
-            .arg0("gaterookd")
-            .arg(warden::COMMAND)
-            .env_clear()
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped());
-        let mut warden = command.spawn()?;
+        let mut warden = warden::command()?.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
         let (Some(stdin), Some(stdout), Some(stderr)) =
             (warden.stdin.take(), warden.stdout.take(), warden.stderr.take())
         else {

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -19,7 +19,8 @@ use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
 /// The daemon's subcommand that runs one.
 pub const COMMAND: &str = "contain";
-pub(super) const SAYS: &str = "gaterookd: ";
+/// Starts its own last line on stderr, which says why the server ended.
+pub const SAYS: &str = "gaterookd: ";
 const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
 
 #[derive(Serialize, Deserialize)]
@@ -30,6 +31,15 @@ pub struct Orders {
     pub directory: PathBuf,
     pub sandbox: Option<Sandbox>,
     pub max_memory_mib: u32,
+}
+
+/// Starts a warden, which then waits for its [`Orders`] as a line of JSON on stdin.
+pub fn command() -> io::Result<tokio::process::Command> {
+    // This path still works when an upgrade has replaced the file.
+    let daemon = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
+    let mut command = tokio::process::Command::new(daemon);
+    command.arg0("gaterookd").arg(COMMAND).env_clear().stdin(Stdio::piped());
+    Ok(command)
 }
 
 pub fn run() {

@@ -98,11 +98,8 @@ pub fn story(records: &[Record]) -> String {
             }
             Event::Previewed { digest, .. } => field("Digest", Some(digest.clone())),
             Event::Committing { transaction, .. } => field("Xid", transaction.clone()),
-            Event::Undone { .. }
-            | Event::Notified { .. }
-            | Event::Pruned { .. }
-            | Event::Daemon { .. }
-            | Event::Unreadable => {}
+            Event::Daemon { detail, .. } => field("Detail", detail.clone()),
+            Event::Undone { .. } | Event::Notified { .. } | Event::Pruned { .. } | Event::Unreadable => {}
         }
     }
     lines.join("\n")

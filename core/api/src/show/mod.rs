@@ -3,6 +3,7 @@
 mod audit;
 pub mod effect;
 pub mod mcp;
+pub mod remote;
 mod text;
 
 pub use audit::{record_row, records, story, summary, verification};

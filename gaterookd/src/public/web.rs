@@ -1,0 +1,71 @@
+//! Parameters and errors as OAuth has them.
+
+use axum::Json;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use std::collections::HashMap;
+
+pub struct Refusal {
+    pub status: StatusCode,
+    error: &'static str,
+    /// Our own words, in ASCII and without quotes, as OAuth asks.
+    pub why: String,
+}
+
+impl Refusal {
+    pub fn new(status: StatusCode, error: &'static str, why: impl Into<String>) -> Self {
+        Self { status, error, why: why.into() }
+    }
+
+    pub fn bad(error: &'static str, why: impl Into<String>) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, error, why)
+    }
+
+    pub fn busy(why: &str) -> Self {
+        Self::new(StatusCode::TOO_MANY_REQUESTS, "temporarily_unavailable", format!("{why}; try again later"))
+    }
+
+    pub fn unavailable(why: &str) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "temporarily_unavailable", why)
+    }
+
+    /// The cause is for the operator alone.
+    pub fn failed(cause: impl std::fmt::Display) -> Self {
+        tracing::error!("a request through a tunnel failed: {cause}");
+        Self::unavailable("the gateway cannot do that now; its log says why")
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let body = serde_json::json!({"error": self.error, "error_description": self.why});
+        let mut response = (self.status, Json(body)).into_response();
+        if self.status == StatusCode::TOO_MANY_REQUESTS {
+            response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from_static("60"));
+        }
+        response
+    }
+}
+
+/// A query or a form. A parameter with no value counts as absent.
+pub struct Form(HashMap<String, String>);
+
+impl Form {
+    pub fn parse(encoded: &[u8]) -> Result<Self, Refusal> {
+        let mut form = HashMap::new();
+        for (name, value) in url::form_urlencoded::parse(encoded).into_owned().filter(|(_, value)| !value.is_empty()) {
+            if form.insert(name, value).is_some() {
+                return Err(Refusal::bad("invalid_request", "a parameter is given twice"));
+            }
+        }
+        Ok(Self(form))
+    }
+
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(String::as_str)
+    }
+
+    pub fn need(&self, name: &str) -> Result<&str, Refusal> {
+        self.get(name).ok_or_else(|| Refusal::bad("invalid_request", format!("{name} is missing")))
+    }
+}
