@@ -178,6 +178,8 @@ impl App {
         (self.link, self.data.waiting_unseen) = (Link::Up, 0);
         (self.stale.setup.now, self.stale.queue.now, self.stale.insights.now) = (true, true, true);
         self.stale.sign_ins.now = true;
+        // An effect that a restart cut short is worked out only when it is asked for again.
+        self.stale.shown.clear();
         self.data.running.clear();
         self.ask(ListAudit { filter: Filter::default(), from: Cursor::Latest, limit: PAGE }, |app, page| {
             // What came by the stream meanwhile is newer.
