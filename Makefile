@@ -2,7 +2,7 @@
 BINDIR ?= $(if $(CARGO_HOME),$(CARGO_HOME),$(HOME)/.cargo)/bin
 RELEASE := $(if $(CARGO_TARGET_DIR),$(CARGO_TARGET_DIR),target)/release
 
-.PHONY: bench build demo dist install picture test
+.PHONY: bench build demo dist install picture soak test
 
 build:
 	cargo build --release --workspace --locked
@@ -22,6 +22,9 @@ install: build
 
 test:
 	tests/with-tools cargo test --workspace --locked
+
+soak:
+	GATEROOK_SOAK=yes tests/with-tools cargo test --workspace --locked -- --nocapture soak::
 
 # ONLY=peers runs one part.
 bench: build

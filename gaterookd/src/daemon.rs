@@ -114,11 +114,13 @@ impl Unlocked {
         let supplies = Supplies::new(home.clone(), keys.clone(), Some(port));
         let (catalog, upstreams) = document.build(&supplies, &Default::default())?;
         crate::logging::mask_with(catalog.masker.clone());
-        let store = Store::start(writer)?;
+        let (unlocked_at, store) = (writer.last_record(), Store::start(writer)?);
         let audit = Arc::new(AuditLog::new(home, store.clone(), keys.clone()));
         let gateway = Gateway::new(catalog, audit.clone(), Arc::new(Requests::new(audit.clone(), keys)));
         let setup = Setup::new(supplies, store.clone(), gateway.clone(), document, upstreams);
-        let unlocked = Arc::new(Self { store, audit, setup, gateway, export: Default::default(), tunnels: Tunnels::new(port) });
+        let unlocked =
+            Arc::new(Self { store, audit, setup, gateway, export: Default::default(), tunnels: Tunnels::new(port) });
+        unlocked.check_clock(unlocked_at).await?;
         unlocked.act_on(&verification).await?;
         unlocked.gateway.recover().await?;
 
@@ -129,6 +131,7 @@ impl Unlocked {
                 housekeeper.gateway.settle_doubts(),
                 housekeeper.keep_house(),
                 housekeeper.keep_retention(),
+                housekeeper.watch_clock(),
                 crate::export::keep_exporting(&housekeeper),
                 crate::notify::keep_notifying(&housekeeper)
             )
@@ -150,7 +153,7 @@ impl Unlocked {
             let retention = |setup: &Setup| setup.document().config.audit.as_ref()?.retention.map(Period::get);
             let kept = retention(&self.setup);
             if let Some(kept) = kept
-                && let Err(failure) = self.prune(Timestamp::now() - kept).await
+                && let Err(failure) = self.prune(gaterook_core::time_at_least() - kept).await
             {
                 tracing::warn!("old audit records were not pruned: {failure}");
             }

@@ -2,6 +2,7 @@
 
 mod admin;
 mod audit;
+mod clock;
 mod connectors;
 mod daemon;
 mod export;

@@ -4,6 +4,7 @@ use crate::daemon::Daemon;
 use crate::vault::SlotKind;
 use crate::{admin, failed, logging, mcp, store};
 use gaterook_api::{Failure, FailureKind, Home};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sd_notify::NotifyState;
 use secrecy::SecretString;
 use std::fs::{File, Permissions, TryLockError};
@@ -19,6 +20,9 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// Time for the last replies and cancellations to be sent.
 const FAREWELL: Duration = Duration::from_millis(100);
 
+/// The most that macOS allows.
+const MAX_OPEN_FILES: u64 = 10_240;
+
 /// A keyring may be waiting for a person, and the daemon serves meanwhile.
 const KEYRING_WAIT: Duration = Duration::from_secs(3);
 
@@ -32,6 +36,10 @@ pub fn run(home: Home, listen: SocketAddr, passphrase: Option<SecretString>) -> 
         check_shared(home.sockets())?;
     }
     logging::start();
+    // Each session takes a descriptor, and a shell's usual limit is 1,024 or less.
+    let files = getrlimit(Resource::Nofile);
+    let wanted = files.maximum.unwrap_or(u64::MAX).min(MAX_OPEN_FILES);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.current.map(|now| now.max(wanted)), ..files });
     // One thread: a hop between threads costs more than anything that a call does here.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed("start"))?;
     let served = runtime.block_on(serve(&home, listen, passphrase));

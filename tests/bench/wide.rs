@@ -7,7 +7,6 @@ use crate::load::{Run, Work, pgbench};
 use crate::peers::{POINT, bridge, gateway, reads, shop};
 use crate::{median, report};
 use serde_json::json;
-use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
@@ -110,13 +109,8 @@ fn far_away(database: &Database) {
 }
 
 fn slow_disk(url: &str) {
-    const SHIM: &str = "#include <unistd.h>\n#include <sys/syscall.h>\n\
-                        int fdatasync(int file) { usleep(5000); return syscall(SYS_fdatasync, file); }\n\
-                        int fsync(int file) { usleep(5000); return syscall(SYS_fsync, file); }";
     let mut rook = gateway("dev", &format!("url = '{url}'"));
-    let (source, library) = (rook.write("slow.c", SHIM), rook.write("slow.so", ""));
-    assert!(Command::new("cc").args(["-shared", "-fPIC", "-o", &library, &source]).status().unwrap().success());
-    rook.restart_with(&[("LD_PRELOAD", &library)]);
+    Faults::restart(&mut rook).set(Fault::SyncMicros, 5000);
     for in_flight in [1, 16] {
         rate(&format!("a sync of 5 ms, {in_flight} in flight"), bridge(&rook).run(&point(), in_flight, 2.0));
     }

@@ -21,6 +21,8 @@ mod dashboard;
 mod doctor;
 mod evidence;
 mod export;
+#[cfg(target_os = "linux")]
+mod faults;
 mod first_run;
 mod guard;
 mod http;
@@ -49,6 +51,7 @@ mod secrets;
 #[cfg(target_os = "linux")]
 mod service;
 mod setup_tools;
+mod soak;
 mod sql;
 mod ssh;
 mod stopping;

@@ -164,6 +164,7 @@ words! {
         KeyringOff = "keyring-off",
         KeyRotated = "key-rotated",
         Restored = "restored",
+        ClockSetBack = "clock-set-back",
         TunnelStarted = "tunnel-started",
         TunnelStopped = "tunnel-stopped",
         SignInAsked = "sign-in-asked",

@@ -24,7 +24,7 @@ use gaterook_api::{Change, ChangesView, Failure, FailureKind, Home, Pausable, Se
 use gaterook_config::{Env, Export, Mode, Name, Period};
 use gaterook_core::{Fault, Gateway, Secrets, StoreError, Upstream};
 use gaterook_net::Login;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use parking_lot::RwLock;
 use resolver::Resolver;
 use secrecy::SecretString;
@@ -213,6 +213,19 @@ impl Setup {
         crate::logging::mask_with(catalog.masker.clone());
         self.gateway.replace_catalog(catalog).await;
         Ok((result, changes))
+    }
+
+    /// Makes all that lapses do so this much sooner by the clock.
+    pub async fn bring_forward(&self, by: SignedDuration) -> Result<(), Failure> {
+        let shift = |document: &mut Document| {
+            let bypasses = document.overlay.bypasses.values_mut().flat_map(|tools| tools.values_mut());
+            let clients = document.clients.values_mut().flat_map(|client| {
+                client.tokens.iter_mut().map(|token| &mut token.expires_at).chain(&mut client.view.expires_at)
+            });
+            bypasses.chain(clients).for_each(|end| *end = end.checked_sub(by).unwrap_or(Timestamp::MIN));
+            Ok(())
+        };
+        self.edit(Commitment::Regardless, shift).await.map(drop)
     }
 
     /// Puts lapsed bypasses on record, and saves what could not be saved before.

@@ -143,6 +143,10 @@ impl Writer {
         Ok(())
     }
 
+    pub fn last_record(&self) -> u64 {
+        self.chain.tip.seq
+    }
+
     pub fn read_head(&self) -> Option<crate::audit::Tip> {
         self.chain.read_head(&self.home)
     }

@@ -16,6 +16,7 @@ macro_rules! assert_has {
 }
 
 mod database;
+mod faults;
 mod issuer;
 mod kube;
 mod mcp;
@@ -31,6 +32,7 @@ mod upstream;
 mod web;
 
 pub use database::{Database, ENCODED_PASSWORD, Engine, PASSWORD};
+pub use faults::{Fault, Faults};
 pub use issuer::{Issued, Issuer};
 pub use kube::Kube;
 pub use mcp::{Agent, Http, REVISIONS, http};

@@ -128,8 +128,13 @@ impl Rook {
 
     /// The most memory that the daemon has held, where the system says.
     pub fn peak_mib(&self) -> Option<u64> {
+        Some(self.figure("VmHWM")? >> 10)
+    }
+
+    /// One from the daemon's status in `/proc`.
+    pub fn figure(&self, name: &str) -> Option<u64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.daemon.as_ref()?.id())).ok()?;
-        Some(status.split("VmHWM:").nth(1)?.split_whitespace().next()?.parse::<u64>().ok()? >> 10)
+        status.split(&format!("{name}:")).nth(1)?.split_whitespace().next()?.parse().ok()
     }
 
     pub fn pid(&self) -> Pid {
