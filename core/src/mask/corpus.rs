@@ -160,6 +160,9 @@ fn every_credential_is_masked() {
             ("API_KEY_PROD=", MIXED, 12, ""),
             ("<password>", MIXED, 12, "</password>"),
             ("mysql --password ", MIXED, 12, " -h db"),
+            ("sh -c 'run --db-password  ", MIXED, 12, " -v'"),
+            ("redis-server --requirepass ", MIXED, 12, ""),
+            ("STRIPE_KEY=", MIXED, 12, " run"),
             ("curl -u admin:", MIXED, 12, " https://x"),
             ("x%3Fpassword%3D", MIXED, 12, "%26a"),
             ("https://7", HEX, 39, "@forge.internal/x"),
@@ -247,6 +250,7 @@ fn under_one_in_a_thousand_ordinary_values_is_touched() {
         "{\"order_id\":4###############,\"token_count\":###,\"password_changed_at\":\"202#-01-01\",\"password\":null}",
         "GET https://shop.internal:8443/disk-usage-by-node-and-day?page_token=xxxx 200 ### #### postgres 1234",
         "getty@tty#.service logo@2x.png git@github.com PWD=/home/app invalid token: missing order_no=4###############",
+        "run --no-token x --token-file /run/x --port ## ORDER_KEY=#### PUBLIC_KEY=xxxxxxxxxxxx",
         "arn:aws:secretsmanager:eu-west-1:############:secret:prod/db",
     ];
     for shape in shapes {

@@ -1,6 +1,6 @@
 //! Credentials that their own first characters give away.
 
-use super::{Kind, Span, byte_at, run_end, run_start, starts_word};
+use super::{Kind, Span, byte_at, is_sensitive_name, run_end, run_start, starts_word};
 use aho_corasick::{AhoCorasick, Input, MatchKind};
 use memchr::{memchr, memmem};
 use std::ops::Range;
@@ -20,6 +20,10 @@ enum Form {
     Basic,
     /// A password follows, up to the next space or URL-encoded `&`.
     Argument,
+    /// A flag's name follows. If that is sensitive, so is the next word.
+    Flag,
+    /// The end of a variable's name. A short value is a row's key or a switch.
+    Variable,
     /// `user:password` follows.
     Login,
     /// A quoted password follows the words, as in SQL.
@@ -38,6 +42,8 @@ const FORMS: &[(&str, Form)] = &[
     ("Bearer |bearer ", Form::Bearer),
     ("Basic ", Form::Basic),
     ("--password |--token |assword%3D|token%3D|secret%3D", Form::Argument),
+    ("--", Form::Flag),
+    ("_KEY=|_PASS=", Form::Variable),
     (" -u |--user ", Form::Login),
     ("PASSWORD '|PASSWORD E'|assword '|IDENTIFIED BY '|identified by '|_password USING '", Form::Quoted),
     (".eyJ", Form::JwtPayload),
@@ -67,6 +73,9 @@ pub(super) fn find(text: &[u8], spans: &mut Vec<Span>) {
             Form::Bearer => token_end(text, body, 16, is_dotted).map(|end| body..end),
             Form::Basic => basic(text, body),
             Form::Argument => argument(text, body),
+            Form::Flag => flag(text, body),
+            Form::Variable if text[..start].ends_with(b"PUBLIC") => None,
+            Form::Variable => argument(text, body).filter(|value| value.len() >= 8),
             Form::Login => {
                 let colon = run_end(text, body, is_dashed);
                 // As in `-u 1000:1000`.
@@ -102,6 +111,15 @@ fn basic(text: &[u8], start: usize) -> Option<Range<usize>> {
     let range = start..run_end(text, start, is_dotted);
     let login = data_encoding::BASE64.decode(&text[range.clone()]).ok()?;
     (login.contains(&b':') && login.iter().all(|byte| *byte >= b' ') && str::from_utf8(&login).is_ok()).then_some(range)
+}
+
+fn flag(text: &[u8], start: usize) -> Option<Range<usize>> {
+    const MAX_NAME_BYTES: usize = 64;
+    byte_at(text, start).is_ascii_alphabetic().then_some(())?;
+    let end = run_end(&text[..text.len().min(start + MAX_NAME_BYTES)], start, |byte| is_dashed(byte) || byte == b'.');
+    let name = str::from_utf8(&text[start..end]).ok().filter(|name| !name.starts_with("no-"))?;
+    (byte_at(text, end) == b' ' && is_sensitive_name(name)).then_some(())?;
+    argument(text, run_end(text, end, |byte| byte == b' '))
 }
 
 fn argument(text: &[u8], start: usize) -> Option<Range<usize>> {

@@ -13,7 +13,7 @@ pub(super) enum Meaning {
 const CREDENTIALS: &str = "password passwords passwd passphrase pwd secret secrets token credential credentials \
     apikey apikeys accesskey accountkey appkey authkey encryptionkey hmackey licensekey masterkey privatekey secretkey \
     sessionkey signingkey secretkeybase keydata passwordhash passworddigest passwordsalt passhash pwdhash tokenhash \
-    adminpass dbpass smtppass userpass amzsignature cvv cvc";
+    adminpass dbpass smtppass userpass requirepass masterauth rootpass storepass keypass amzsignature cvv cvc";
 const HEADERS: &str = "authorization cookie";
 const PHONES: &str = "phone phones phonenumber phoneno mobile mobilenumber mobileno msisdn";
 /// These, and digits, can follow a name without changing what it means.
@@ -21,8 +21,9 @@ const SUFFIXES: [&str; 8] = ["confirmation", "confirm", "prod", "production", "s
 /// These mean something only as the whole name.
 const WHOLE: [(&str, Meaning); 3] =
     [("pass", Meaning::Credential), ("sig", Meaning::Credential), ("tel", Meaning::Phone)];
-/// An agent needs these to ask for the next page, and they open nothing.
-const CURSORS: [&str; 5] = ["pagetoken", "nexttoken", "continuationtoken", "synctoken", "idempotencytoken"];
+/// These open nothing. An agent needs the tokens to ask for the next page, and the last is a list of names.
+const HARMLESS: [&str; 6] =
+    ["pagetoken", "nexttoken", "continuationtoken", "synctoken", "idempotencytoken", "imagepullsecrets"];
 const LONGEST: usize = 32;
 
 struct Endings {
@@ -69,7 +70,7 @@ pub(super) fn meaning(name: &[u8]) -> Option<Meaning> {
         buffer[start] = letter.to_ascii_lowercase();
     }
     let letters = &buffer[start..];
-    if is_flag || !may_have_meaning(letters) || CURSORS.iter().any(|cursor| letters.ends_with(cursor.as_bytes())) {
+    if is_flag || !may_have_meaning(letters) || HARMLESS.iter().any(|word| letters.ends_with(word.as_bytes())) {
         return None;
     }
     let letters = SUFFIXES.iter().find_map(|suffix| letters.strip_suffix(suffix.as_bytes())).unwrap_or(letters);
