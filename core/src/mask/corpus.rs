@@ -186,6 +186,10 @@ fn every_credential_is_masked() {
     let mut document = json!({"a": [{"API-Key": {"b": 1}, "secret": null, "n": 2}]});
     Pass::new(&masker).value(&mut document);
     assert_eq!(document, json!({"a": [{"API-Key": "‹secret›", "secret": null, "n": 2}]}));
+    let mount = json!({"secret": {"secretName": "db", "items": [{"key": "url", "path": "url"}]}});
+    let mut all = json!([mount, {"secret": {"name": "db", "data": "x"}}, {"secret": {"items": ["x"]}}]);
+    Pass::new(&masker).value(&mut all);
+    assert_eq!(all, json!([mount, {"secret": "‹secret›"}, {"secret": "‹secret›"}]));
     assert_eq!(render(&masker, "userPassword", Concealment::None, Cell::Integer(1234), 9999), "‹secret›");
 }
 

@@ -1,5 +1,6 @@
 //! What the name of a key or column says of its values. Only its end counts, so `token_count` is not a token.
 
+use serde_json::Value;
 use std::sync::LazyLock;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -82,6 +83,17 @@ pub(super) fn meaning(name: &[u8]) -> Option<Meaning> {
 /// Whether values under this key or in this column are credentials.
 pub fn is_sensitive_name(name: &str) -> bool {
     matches!(meaning(name.as_bytes()), Some(Meaning::Credential | Meaning::Header))
+}
+
+/// Whether it is a Kubernetes volume's `secret`, which says which one to mount and holds nothing of it.
+pub(super) fn is_a_mount(key: &str, value: &Value) -> bool {
+    let has_only = |value: &Value, keys: &[&str]| {
+        value.as_object().is_some_and(|members| members.keys().all(|key| keys.contains(&key.as_str())))
+    };
+    let are_paths = |items: &Vec<Value>| items.iter().all(|item| has_only(item, &["key", "path", "mode"]));
+    key == "secret"
+        && has_only(value, &["secretName", "name", "items", "optional", "defaultMode"])
+        && value.get("items").is_none_or(|items| items.as_array().is_some_and(are_paths))
 }
 
 /// For a server to match with: every sensitive name, and also the flags and cursors that end as one does.

@@ -1,6 +1,6 @@
 //! One piece of masking: it replaces what the finders found, and what names and field rules say to hide.
 
-use super::names::{Meaning, meaning, names_a_value, names_an_id};
+use super::names::{Meaning, is_a_mount, meaning, names_a_value, names_an_id};
 use super::{Given, Kind, MASKED, Masker, SECRET, Span, json, personal, tags};
 use crate::bytes::{hex, looks_like_hex, text_or_hex};
 use crate::output::{Concealment, Form, Slot, Table};
@@ -81,11 +81,12 @@ impl<'a> Pass<'a> {
         let mut masked = String::new();
         let phone =
             holds_phones.then(|| spelling(value)).flatten().filter(|it| personal::is_phone_number(it.as_bytes()));
+        let is_sensitive = super::is_sensitive_name(key) && !is_a_mount(key, value);
         match (&mut *value, phone) {
             (Value::Null, _) => return,
             _ if self.masker.is_field(key.as_bytes()) => masked.push_str(MASKED),
             (Value::Bool(_), _) => return,
-            _ if super::is_sensitive_name(key) => masked.push_str(SECRET),
+            _ if is_sensitive => masked.push_str(SECRET),
             (_, Some(phone)) => self.mark(Kind::Phone, &phone, &mut masked),
             (Value::Array(items), _) if holds_phones => {
                 return items.iter_mut().for_each(|item| self.member(key, item));
