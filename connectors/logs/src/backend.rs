@@ -1,11 +1,12 @@
 //! What each place that keeps logs supplies.
 
+pub use crate::files::Marks;
 use crate::query::Query;
 use crate::record::Record;
 use gaterook_core::{Budget, Fault};
 use jiff::Timestamp;
 use serde_json::Value;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::runtime::Handle;
@@ -23,7 +24,7 @@ pub trait Backend: Send + Sync {
     fn open(&self, query: &Arc<Query>, marks: Option<&Marks>, work: &mut Work) -> Result<Vec<Box<dyn Feed>>, Fault>;
 
     fn marks(&self, _query: &Query, _work: &mut Work) -> Result<Marks, Fault> {
-        Ok(Marks::new())
+        Ok(Marks::default())
     }
 
     /// For a query with no `from`.
@@ -34,9 +35,6 @@ pub trait Backend: Send + Sync {
     /// How long to leave it alone while waiting for new entries.
     fn pause(&self) -> Duration;
 }
-
-/// How long each file was.
-pub type Marks = HashMap<String, u64>;
 
 /// Records, newest first. After any fault it can go on from where it was.
 pub trait Feed: Send {

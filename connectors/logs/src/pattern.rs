@@ -1,14 +1,14 @@
 //! Text or a regular expression, which matches only where the reader can see.
 //!
 //! Were a match inside a masked value to count, the value could be guessed a letter at a time. So a match must lie in
-//! a gap between masked values. It is then a match in the raw line too, so what a quick first search of raw lines finds
-//! or misses never shows.
+//! a gap between masked values. It is then a match in the unmasked line too, so what a quick first search of such lines
+//! finds or misses never shows.
 
 use gaterook_core::{Fault, Recalled};
 use regex_automata::Input;
 use regex_automata::meta::{Config, Regex};
 use regex_automata::util::syntax;
-use regex_syntax::hir::{Hir, HirKind};
+use regex_syntax::hir::{Hir, HirKind, Look, Repetition};
 use std::ops::Range;
 
 const MAX_COMPILED_BYTES: usize = 1 << 20;
@@ -16,11 +16,11 @@ const MAX_WORDS: usize = 8;
 
 #[derive(Clone)]
 pub struct Pattern {
-    pub expression: String,
     /// Every match holds one of these, in some case. With none, nothing is known.
     pub words: Vec<String>,
     /// The values of its tags. They must never reach the agent.
     pub values: Vec<String>,
+    hir: Hir,
     regex: Regex,
 }
 
@@ -68,7 +68,12 @@ impl Pattern {
         let regex = Regex::builder().configure(config).build_from_hir(&hir);
         let regex = regex.map_err(|_| invalid("it is too large; repeat less".into()))?;
         let words = required(&hir).filter(|words| words.len() <= MAX_WORDS).unwrap_or_default();
-        Ok(Self { expression: expression.into(), words, values: Vec::new(), regex })
+        Ok(Self { words, values: Vec::new(), hir, regex })
+    }
+
+    /// An expression that matches each line in which this may, though the line still has its header and its break.
+    pub fn loosely(&self) -> String {
+        loosened(&self.hir).to_string()
     }
 
     /// Where it first matches, within one line and outside all that is hidden.
@@ -90,6 +95,18 @@ impl Pattern {
             start += whole_line.len() + 1;
         }
         None
+    }
+}
+
+fn loosened(hir: &Hir) -> Hir {
+    match hir.kind() {
+        HirKind::Look(Look::Start | Look::StartLF | Look::StartCRLF) => Hir::empty(),
+        HirKind::Look(Look::End | Look::EndLF) => Hir::look(Look::EndCRLF),
+        HirKind::Capture(capture) => loosened(&capture.sub),
+        HirKind::Repetition(it) => Hir::repetition(Repetition { sub: loosened(&it.sub).into(), ..*it }),
+        HirKind::Concat(parts) => Hir::concat(parts.iter().map(loosened).collect()),
+        HirKind::Alternation(ways) => Hir::alternation(ways.iter().map(loosened).collect()),
+        _ => hir.clone(),
     }
 }
 

@@ -1,30 +1,37 @@
 //! One entry of a log, and what a reader will see of it.
 
+use crate::key;
 use crate::level::Level;
 use crate::pattern::Pattern;
 use gaterook_core::{MASKED, Masker};
 use jiff::Timestamp;
-use regex::bytes::Regex;
-use std::borrow::Cow;
 use std::ops::Range;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
-/// Colours, NULs and a byte order mark. Between a name and its value, they would hide a password from the masker.
-static NOISE: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"(?-u)\x1b\[[0-9;]*[A-Za-z]|\x00+|\xef\xbb\xbf").expect("a fixed pattern"));
+/// No secret is longer, so this much beside a cut holds any that it runs through.
+const BESIDE_A_CUT: usize = 32 << 10;
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Record {
     pub time: Option<Timestamp>,
     pub level: Option<Level>,
     pub source: Arc<str>,
+    /// Unmasked, but unwrapped and without noise.
     pub raw: Vec<u8>,
     /// It goes on past `raw`, whose end may be half of a secret.
     pub is_cut: bool,
+    /// The same of its start.
+    pub lacks_its_start: bool,
+    /// The heading of the table that it is a row of.
+    pub columns: Option<Arc<str>>,
+    /// Where a store's own copy has noise inside a word. The store cannot find that word, so no match may cross one.
+    pub seams: Vec<usize>,
 }
 
-pub fn without_noise(raw: &[u8]) -> Cow<'_, [u8]> {
-    NOISE.replace_all(raw, &[][..])
+/// An entry, less what the gateway's masking would miss in it.
+pub fn shown(entry: Vec<u8>, is_cut: bool, masker: &Masker) -> String {
+    let (most, spaces) = (entry.len(), String::from_utf8_lossy(&entry[entry.trim_ascii_end().len()..]).into_owned());
+    Reading::new(&Record { raw: entry, is_cut, ..Record::default() }, masker).shown(0, most) + &spaces
 }
 
 /// A record's text, with the parts that will be masked.
@@ -35,29 +42,30 @@ pub struct Reading<'a> {
     hidden: Vec<Range<usize>>,
     /// Whether the masker would find all of those by itself.
     is_plain: bool,
-    /// After each piece of noise: where that is in the text, and in the raw bytes.
-    shifts: Vec<(usize, usize)>,
 }
 
 impl<'a> Reading<'a> {
     pub fn new(record: &'a Record, masker: &'a Masker) -> Self {
-        let (raw, mut text, mut shifts, mut from) = (record.raw.trim_ascii_end(), String::new(), vec![(0, 0)], 0);
-        for noise in NOISE.find_iter(raw).map(|found| found.range()).chain(std::iter::once(raw.len()..raw.len())) {
-            for chunk in raw[from..noise.start].utf8_chunks() {
-                text.push_str(chunk.valid());
-                text.extend(chunk.invalid().iter().map(|_| '?'));
-            }
-            shifts.push((text.len(), noise.end));
-            from = noise.end;
+        // Each byte keeps its place.
+        let mut text = String::new();
+        for chunk in record.raw.trim_ascii_end().utf8_chunks() {
+            text.push_str(chunk.valid());
+            text.extend(chunk.invalid().iter().map(|_| '?'));
         }
-        let mut hidden = masker.hidden_in(&text);
-        let unsafe_end = if record.is_cut { Some(text.len().saturating_sub(32 << 10)) } else { line_of_a_key(&text) };
-        if let Some(start) = unsafe_end.map(|start| text.floor_char_boundary(start)) {
-            let start =
-                hidden.extract_if(.., |range| range.end > start).fold(start, |start, range| start.min(range.start));
-            hidden.push(start..text.len());
-        }
-        Self { record, masker, text, hidden, is_plain: unsafe_end.is_none(), shifts }
+        let (found, mut more) = (masker.hidden_in(&text), key::parts(text.as_bytes()));
+        more.extend(
+            record.is_cut.then(|| text.floor_char_boundary(text.len().saturating_sub(BESIDE_A_CUT))..text.len()),
+        );
+        more.extend(record.lacks_its_start.then(|| 0..text.floor_char_boundary(BESIDE_A_CUT)));
+        more.extend(record.columns.iter().flat_map(|columns| cells(columns, &text, masker)));
+        let mut hidden = Vec::from_iter(found.iter().cloned().chain(more).filter(|range| !range.is_empty()));
+        hidden.sort_by_key(|range| range.start);
+        hidden.dedup_by(|next, last| {
+            let overlaps = next.start < last.end;
+            last.end = if overlaps { last.end.max(next.end) } else { last.end };
+            overlaps
+        });
+        Self { record, masker, text, is_plain: hidden == found, hidden }
     }
 
     /// Where in the text it matches. A tag's own value is open to it, but only where that is shown as the tag.
@@ -67,14 +75,13 @@ impl<'a> Reading<'a> {
             text == value || percent_encoding::percent_decode_str(text).decode_utf8_lossy() == *value
         };
         pattern.values.iter().all(|value| self.hidden.iter().any(|range| is(range, value))).then_some(())?;
-        let in_raw = |at: usize| {
-            let (text, raw) = self.shifts[self.shifts.partition_point(|(text, _)| *text <= at) - 1];
-            raw + at - text
-        };
         let closed = self.hidden.iter().filter(|range| !pattern.values.iter().any(|value| is(range, value)));
-        let at = pattern.find(&self.record.raw, &Vec::from_iter(closed.map(|it| in_raw(it.start)..in_raw(it.end))))?;
-        let (text, raw) = self.shifts[self.shifts.partition_point(|(_, raw)| *raw <= at) - 1];
-        Some((text + at - raw).min(self.text.len()))
+        let seams = self.record.seams.iter().filter(|at| {
+            self.hidden.get(self.hidden.partition_point(|range| range.end <= **at)).is_none_or(|it| it.start > **at)
+        });
+        let mut closed = Vec::from_iter(closed.cloned().chain(seams.map(|at| *at..*at)));
+        closed.sort_by_key(|range| range.start);
+        pattern.find(&self.record.raw, &closed).map(|at| at.min(self.text.len()))
     }
 
     /// About `most` bytes of it, with the place `at` among them. The gateway masks it.
@@ -97,10 +104,18 @@ impl<'a> Reading<'a> {
     }
 }
 
-/// Where each line is its own entry, those of a private key are parted from the heading that gives them away.
-fn line_of_a_key(text: &str) -> Option<usize> {
-    let start = text.trim_end_matches(|c: char| c.is_ascii_alphanumeric() || c == '+' || c == '/').len();
-    let has = |test: fn(&u8) -> bool| text.as_bytes()[start..].iter().any(test);
-    ([64, 70].contains(&(text.len() - start)) && has(u8::is_ascii_uppercase) && has(u8::is_ascii_lowercase))
-        .then_some(start)
+/// What the heading of a table says to hide in some of its rows.
+fn cells(columns: &str, rows: &str, masker: &Masker) -> Vec<Range<usize>> {
+    let under = |rows: &str| {
+        let (hidden, start) = (masker.hidden_in(&format!("{columns}\n{rows}")), columns.len() + 1);
+        Vec::from_iter(hidden.into_iter().map(|it| it.start.saturating_sub(start)..it.end.saturating_sub(start)))
+    };
+    let separator = ['\t', ';', ','].into_iter().find(|it| columns.contains(*it)).unwrap_or(',');
+    let count = |text: &str| text.split('"').step_by(2).map(|part| part.matches(separator).count()).sum::<usize>();
+    // A cell with a line break parts a row, and then nothing tells which column is which.
+    let is_whole = rows.matches('"').count().is_multiple_of(2) && count(rows) == count(columns) * rows.lines().count();
+    match is_whole || under(&format!("x{separator}").repeat(count(columns) + 1)).is_empty() {
+        true => under(rows),
+        false => Vec::from_iter(std::iter::once(0..rows.len())),
+    }
 }

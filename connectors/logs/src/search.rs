@@ -62,7 +62,7 @@ impl Search {
     pub fn fill(&mut self, page: &mut Page, masker: &Masker, work: &mut Work) -> Result<(), Fault> {
         let ends = [("from", self.query.from), ("to", self.query.to)];
         page.about.extend(ends.into_iter().filter_map(|(name, time)| Some((name.into(), json!(time?)))));
-        let steps = self.steps;
+        let (steps, has_a_range) = (self.steps, self.query.from.or(self.query.to).is_some());
         for i in 0.. {
             if i == self.kept.len() {
                 match self.next(masker, work) {
@@ -80,6 +80,14 @@ impl Search {
             let (entry, bytes) = (self.kept[i].clone(), self.kept[i]["message"].as_str().map_or(0, str::len));
             if !page.push(bytes, Entry { cursor: Some(self.cursor(i + 1)), ..entry.into() }) {
                 break;
+            }
+            // Only an entry that is shown may leave a note, or the note would tell what passed the sieve.
+            if let (true, Value::Null, Some(source)) =
+                (has_a_range, &self.kept[i]["time"], self.kept[i]["source"].as_str())
+            {
+                work.skipped.insert(format!(
+                    "{source}: no time could be read in some entries, so they may be outside the range"
+                ));
             }
         }
         Ok(())

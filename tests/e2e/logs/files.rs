@@ -8,7 +8,7 @@ use serde_json::json;
 use std::fs;
 use std::io::Write;
 
-fn serving(env: &str) -> (Rook, String) {
+pub fn serving(env: &str) -> (Rook, String) {
     let rook = Rook::new();
     let directory = rook.write("logs/.keep", "").replace("/.keep", "");
     rook.apply(&format!(
@@ -20,7 +20,7 @@ fn serving(env: &str) -> (Rook, String) {
 }
 
 /// As if it was last written this many minutes ago.
-fn put(path: String, contents: impl AsRef<[u8]>, age: i64) {
+pub fn put(path: String, contents: impl AsRef<[u8]>, age: i64) {
     fs::write(&path, contents).unwrap();
     fs::File::open(path)
         .unwrap()
@@ -66,7 +66,7 @@ fn rotated_and_packed_files_follow_on_even_if_they_rotate_between_pages() {
     put(format!("{logs}/app.log.2.gz"), [gzip(&lines(0..900)), gzip(&lines(900..2000))].concat(), 30);
     put(format!("{logs}/app.log-20261201"), lines(2000..4000), 20);
     put(format!("{logs}/app.log"), lines(4000..6000), 10);
-    put(format!("{logs}/app.log.3.gz"), &gzip(&lines(0..900))[..200], 40);
+    put(format!("{logs}/app.log.3.gz"), &gzip(&lines(0..900))[..12], 40);
     put(format!("{logs}/app.log.4.xz"), "x", 50);
     put(format!("{logs}/app.log.bak"), "2026-12-01 09:00:00 line out of scope\n", 50);
     let agent = &mut rook.agent();
@@ -196,4 +196,55 @@ fn any_range_of_a_long_file_is_exactly_its_entries() {
         let found = search(agent, json!({"query": word, "from": from, "to": to}));
         assert!(found.iter().eq(expected.map(|(_, text)| text)), "{from} to {to}: {}", found.len());
     }
+}
+
+#[test]
+fn a_broken_gzip_gives_its_whole_lines_and_dated_copies_are_taken() {
+    let (rook, logs) = serving("dev");
+    let text = String::from_iter((0..900).map(|i| format!("2026-12-01 09:00:00 line {i} end\n")));
+    put(format!("{logs}/cut.log.1.gz"), &gzip(&text)[..gzip(&text).len() / 2], 10);
+    let agent = &mut rook.agent();
+    let found = search(agent, json!({}));
+    assert!(found.len() > 300 && found.iter().rev().eq(text.lines().take(found.len())), "{found:?}");
+    assert_has!(agent.call("logs_search", json!({}))["skipped"], "could not be unpacked to its end");
+
+    let names = ["app.log", "app.1.log", "app-2027-01-03.log", "app.2027-01-03.0.log", "app-1.log", "apple.log"];
+    names.iter().zip(1..).for_each(|(name, age)| put(format!("{logs}/{name}"), name, age));
+    assert_eq!(search(agent, json!({"source": "app.log"})), names[..4]);
+    let one = Rook::serving_url(&format!("file://{logs}/app.log"), "dev", "", "");
+    assert_eq!(search(&mut one.agent(), json!({})), names[..4]);
+    assert_has!(agent.call("logs_search", json!({"source": "ap.log", "wait_seconds": 1})), "no such file");
+}
+
+#[test]
+fn a_file_that_is_copied_and_emptied_passes_nothing_off_as_its_old_self() {
+    let (rook, logs) = serving("dev");
+    let (live, agent) = (format!("{logs}/app.log"), &mut rook.agent());
+    let lines = |word: &str| String::from_iter((0..2000).map(|i| format!("2026-12-01 09:00:00 {word} {i}\n")));
+    put(live.clone(), lines("old"), 10);
+    let mut page = agent.call("logs_search", json!({}));
+    put(live.clone(), lines("new").repeat(2), 0);
+    while page.get("cursor").is_some() {
+        page = agent.call("logs_search", json!({"cursor": page["cursor"]}));
+        assert!(messages(&page).iter().all(|message| message.contains("old")), "{page}");
+    }
+    assert_has!(page["skipped"], "rotated meanwhile");
+
+    // The line is never in the live file when a search looks. Each round is a rotation of its own.
+    let is_answered = std::sync::atomic::AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let mut round = 0;
+            eventually("the wait ended", || {
+                std::thread::sleep(std::time::Duration::from_millis(300));
+                round += 1;
+                fs::write(format!("{live}.{round}"), fs::read_to_string(&live).unwrap() + "last words\n").unwrap();
+                fs::write(&live, lines(&format!("round {round}"))).unwrap();
+                is_answered.load(std::sync::atomic::Ordering::Relaxed)
+            })
+        });
+        let page = agent.call("logs_search", json!({"query": "last words", "wait_seconds": 20}));
+        is_answered.store(true, std::sync::atomic::Ordering::Relaxed);
+        assert!(messages(&page).first().is_some_and(|message| message.ends_with("last words")), "{page}");
+    });
 }

@@ -3,6 +3,7 @@
 mod contract;
 mod files;
 mod kept;
+mod shapes;
 mod stand_ins;
 mod stores;
 

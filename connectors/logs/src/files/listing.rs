@@ -1,18 +1,20 @@
 //! Which files are in scope. One is, if it fits a pattern once its links are resolved.
 
 use super::disk::{Disk, Stat, Trouble};
-use crate::backend::{Marks, Work};
+use crate::backend::Work;
 use gaterook_config::Invalid;
 use gaterook_core::Fault;
 use regex::Regex;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 const MAX_FILES: usize = 10_000;
 /// What logrotate and its like add to a name.
 const ROTATION: &str = r"(?:[._-]\d[\d._T-]*)?(?:\.(?:gz|xz|bz2|zst|lz4|zip))?";
+/// What Logback and its like put before the extension. `worker-1.log` is another program's log, and is not taken.
+const DATING: &str = r"(?:\.\d{1,3}|[._-]\d{4}-?\d\d-?\d\d[\d._T-]*)?";
 
 pub struct Glob {
     /// The directory before any `*`. The operator named it, so it may be a link.
@@ -31,6 +33,12 @@ fn expression(pattern: &str) -> String {
     regex::escape(pattern).replace(r"\*", "[^/]*")
 }
 
+/// For a file's name, and those of its rotated copies.
+fn with_copies(pattern: &str) -> String {
+    let dot = pattern.rfind('.').filter(|dot| *dot > 0 && !pattern[*dot..].contains('/')).unwrap_or(pattern.len());
+    format!("{}{DATING}{}{ROTATION}", expression(&pattern[..dot]), expression(&pattern[dot..]))
+}
+
 impl Glob {
     pub fn new(pattern: &Path) -> Result<Self, Invalid> {
         let text = pattern.to_string_lossy();
@@ -43,7 +51,10 @@ impl Glob {
         let root = PathBuf::from_iter(pattern.parent().unwrap_or(pattern).components().take_while(is_fixed));
         let mut parts =
             Vec::from_iter(pattern.iter().skip(root.iter().count()).map(|it| expression(&it.to_string_lossy())));
-        parts.last_mut().into_iter().for_each(|name| name.push_str(ROTATION));
+        parts
+            .last_mut()
+            .into_iter()
+            .for_each(|name| *name = with_copies(&pattern.file_name().unwrap_or_default().to_string_lossy()));
         let parts = parts.iter().map(|part| Regex::new(&format!("^{part}$"))).collect::<Result<_, _>>();
         Ok(Self { root, parts: parts.map_err(|_| Invalid::new("a log's path is too long"))?, pattern: pattern.into() })
     }
@@ -124,24 +135,5 @@ pub fn list(disk: &dyn Disk, globs: &[Glob], work: &mut Work) -> Result<Vec<List
 
 /// Matches the paths that an agent means by a `source`.
 pub fn named(source: &str) -> Result<Regex, Fault> {
-    Regex::new(&format!("(?:^|/){}{ROTATION}$", expression(source)))
-        .map_err(|_| Fault::Invalid("`source` is too long".into()))
-}
-
-impl Listed {
-    pub fn identity(&self) -> String {
-        self.stat.inode.map_or_else(|| self.name.to_string(), |(device, inode)| format!("{device}:{inode}"))
-    }
-
-    /// Where what is new in it starts, if anything is.
-    pub fn new_from(&self, marks: &Marks) -> Option<u64> {
-        static ROTATED: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?:[._-]\d+|\.gz)$").expect("a fixed pattern"));
-        let is_a_copy = ROTATED.is_match(&self.name);
-        match marks.get(&self.identity()).copied() {
-            // A rotated copy holds old entries, unless it is known to be a file that was there before.
-            mark if is_a_copy && (mark.is_none() || self.stat.inode.is_none() || self.name.ends_with(".gz")) => None,
-            Some(mark) if mark <= self.stat.length => Some(mark).filter(|mark| *mark < self.stat.length),
-            _ => Some(0),
-        }
-    }
+    Regex::new(&format!("(?:^|/){}$", with_copies(source))).map_err(|_| Fault::Invalid("`source` is too long".into()))
 }

@@ -2,13 +2,16 @@
 
 mod disk;
 mod entries;
+mod envelope;
 mod feed;
 mod listing;
+mod marks;
 mod reader;
 mod sftp;
-mod stamp;
+mod sieve;
+mod timeline;
 
-use crate::backend::{Backend, Feed, Marks, Work};
+use crate::backend::{Backend, Feed, Work};
 use crate::query::Query;
 use disk::{Disk, Local};
 use feed::{FileFeed, Shared};
@@ -17,6 +20,7 @@ use gaterook_core::Fault;
 use gaterook_net::Access;
 use jiff::tz::TimeZone;
 use listing::{Glob, Listed};
+pub use marks::Marks;
 use serde_json::{Value, json};
 use std::path::Path;
 use std::sync::Arc;
@@ -53,7 +57,7 @@ impl Files {
             files.retain(|file| is_meant.is_match(&file.name));
             work.skipped.retain(|why| why.split_once(": ").is_some_and(|(name, _)| is_meant.is_match(name)));
         }
-        if files.is_empty() && query.wait.is_zero() {
+        if files.is_empty() && (query.wait.is_zero() || query.source.is_some()) {
             let why = work.skipped.first().map_or("see logs_sources", String::as_str);
             return Err(Fault::Rejected(format!("there is no such file to search; {why}")));
         }
@@ -81,11 +85,8 @@ impl Backend for Files {
     }
 
     fn open(&self, query: &Arc<Query>, marks: Option<&Marks>, work: &mut Work) -> Result<Vec<Box<dyn Feed>>, Fault> {
-        let shared = Arc::new(Shared::new(self.disk.clone(), query.clone(), self.zone.clone())?);
-        let feed = |file: Listed| {
-            let floor = marks.map_or(Some(0), |marks| file.new_from(marks))?;
-            FileFeed::new(shared.clone(), file, floor).map(|feed| Box::new(feed) as Box<dyn Feed>)
-        };
+        let shared = Arc::new(Shared::new(self.disk.clone(), query.clone(), self.zone.clone(), marks.cloned())?);
+        let feed = |file| FileFeed::new(shared.clone(), file).map(|feed| Box::new(feed) as Box<dyn Feed>);
         match Vec::from_iter(self.chosen(query, work)?.into_iter().filter_map(feed)) {
             feeds if feeds.len() <= MAX_FILES_SEARCHED => Ok(feeds),
             feeds => Err(Fault::Invalid(format!(
@@ -96,7 +97,7 @@ impl Backend for Files {
     }
 
     fn marks(&self, query: &Query, work: &mut Work) -> Result<Marks, Fault> {
-        Ok(self.chosen(query, work)?.into_iter().map(|file| (file.identity(), file.stat.length)).collect())
+        Marks::take(&*self.disk, self.chosen(query, work)?, work)
     }
 
     fn pause(&self) -> Duration {

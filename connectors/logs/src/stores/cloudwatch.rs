@@ -136,7 +136,7 @@ impl Store for CloudWatch {
         Ok(query.source.as_ref().is_none_or(|source| self.scope.iter().any(|pattern| fits(pattern, source))))
     }
 
-    fn parts(&self, query: &Query, work: &Work) -> Result<Vec<String>, Fault> {
+    fn parts(&self, query: &Query, work: &mut Work) -> Result<Vec<String>, Fault> {
         let patterns = query.source.as_ref().map_or(&self.scope[..], std::slice::from_ref);
         let (patterns, names): (Vec<_>, Vec<_>) = patterns.iter().cloned().partition(|it| it.contains('*'));
         let mut groups = self.groups(&patterns, work)?;

@@ -115,8 +115,7 @@ impl Store for Google {
 
     fn fetch(&self, ask: &Ask<'_>, work: &Work) -> Result<Batch, Fault> {
         let mut filters = vec![format!(r#"timestamp>="{}" AND timestamp<="{}""#, ask.from, ask.to)];
-        let words = Vec::from_iter(ask.words().iter().map(|word| format!(r#""{word}""#)));
-        filters.extend((!words.is_empty()).then(|| format!("({})", words.join(" OR "))));
+        filters.extend(super::sole(ask.words()).map(|word| format!(r#"("{word}")"#)));
         let least = match ask.query.level.filter(|_| ask.stream.is_none()) {
             Some(Level::Warn) => Some("WARNING"),
             Some(Level::Error) => Some("ERROR"),

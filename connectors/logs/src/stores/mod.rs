@@ -2,6 +2,7 @@
 
 mod client;
 mod cloudwatch;
+mod fields;
 mod google;
 mod loki;
 mod opensearch;
@@ -9,8 +10,9 @@ mod pager;
 
 use crate::backend::{Backend, Feed, Marks, Work};
 use crate::level::Level;
+use crate::noise::with_seams;
 use crate::query::Query;
-use crate::record::{Record, without_noise};
+use crate::record::Record;
 use client::Client;
 use gaterook_config::{Connection, Invalid, Kind};
 use gaterook_core::Fault;
@@ -28,8 +30,8 @@ trait Store: Send + Sync {
 
     fn is_in_scope(&self, query: &Query) -> Result<bool, Fault>;
 
-    /// The parts of the query's source that must each be asked on their own.
-    fn parts(&self, _query: &Query, _work: &Work) -> Result<Vec<String>, Fault> {
+    /// The parts of the query's source that must each be asked on their own, each in a form that `fetch` knows.
+    fn parts(&self, _query: &Query, _work: &mut Work) -> Result<Vec<String>, Fault> {
         Ok(vec![String::new()])
     }
 
@@ -78,12 +80,13 @@ struct Row {
 
 impl Row {
     fn new(id: String, stream: String, time: Timestamp, source: &str, text: String, level: Option<&str>) -> Self {
-        let level = level.and_then(Level::named).or_else(|| Level::of(&without_noise(text.as_bytes())));
+        let (raw, seams) = with_seams(text.as_bytes());
+        let level = level.and_then(Level::named).or_else(|| Level::of(&raw));
         Self {
             id,
             stream,
             time,
-            record: Record { time: Some(time), level, source: source.into(), raw: text.into(), is_cut: false },
+            record: Record { time: Some(time), level, source: source.into(), raw, seams, ..Record::default() },
         }
     }
 }
@@ -107,6 +110,12 @@ impl Ask<'_> {
             fault => fault,
         })
     }
+}
+
+/// For a store that cannot search all that it shows. Given several words, it could find an entry by a guess at a hidden
+/// value, and another of them could then match where the store does not look.
+fn sole(words: &[String]) -> Option<&String> {
+    words.first().filter(|_| words.len() == 1)
 }
 
 /// A structured entry as one text: its message, and then its other fields as JSON.

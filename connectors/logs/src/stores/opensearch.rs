@@ -1,10 +1,11 @@
 //! OpenSearch and Elasticsearch. The indices are in the path, where no query can change them.
 
 use super::client::Client;
-use super::{Ask, Batch, Next, Row, Store, fits, with_fields};
+use super::fields::Fields;
+use super::{Ask, Batch, Next, Row, Store, fits, sole, with_fields};
 use crate::backend::Work;
-use crate::pattern::in_any_case;
 use crate::query::Query;
+use gaterook_api::show;
 use gaterook_config::{Connection, Invalid, Kind};
 use gaterook_core::Fault;
 use jiff::Timestamp;
@@ -40,12 +41,6 @@ struct Hit {
     sort: (i64, Value),
 }
 
-#[derive(Deserialize)]
-struct Fields {
-    indices: Vec<String>,
-    fields: Map<String, Value>,
-}
-
 /// One name or pattern. The server gives a meaning to a comma, a leading minus, a colon and angle brackets.
 fn is_an_index(name: &str) -> bool {
     !name.starts_with(['-', '_', '+'])
@@ -68,6 +63,27 @@ impl OpenSearch {
         })
     }
 
+    fn indices(&self, query: &Query) -> String {
+        query.source.clone().unwrap_or_else(|| self.scope.join(","))
+    }
+
+    fn fields(&self, indices: &str, names: &str, work: &Work) -> Result<Fields, Fault> {
+        let unmapped = (names == self.time_field).to_string();
+        let query = [("fields", names), ("ignore_unavailable", "true"), ("include_unmapped", &unmapped)];
+        self.post(&[indices, "_field_caps"], &query, json!({}), work)
+    }
+
+    /// The indices, and those of them that lack the time field.
+    fn survey(&self, indices: &str, work: &Work) -> Result<(Vec<String>, Vec<String>), Fault> {
+        let Fields { indices, mut fields } = self.fields(indices, &self.time_field, work)?;
+        let mut types = fields.remove(&self.time_field).unwrap_or_default();
+        let untimed = types.remove("unmapped").map(|it| it.indices).unwrap_or_default();
+        match !indices.is_empty() && types.is_empty() {
+            true => Err(Fault::Rejected(format!("no index has the field {}; set logs.time_field", self.time_field))),
+            false => Ok((indices, untimed)),
+        }
+    }
+
     fn post<T: DeserializeOwned>(
         &self,
         path: &[&str],
@@ -88,15 +104,11 @@ impl Store for OpenSearch {
     }
 
     fn sources(&self, work: &Work) -> Result<Vec<Value>, Fault> {
-        let query = [("fields", &*self.time_field), ("ignore_unavailable", "true")];
-        let Fields { mut indices, fields } =
-            self.post(&[&self.scope.join(","), "_field_caps"], &query, json!({}), work)?;
-        if !indices.is_empty() && fields.is_empty() {
-            return Err(Fault::Rejected(format!("no index has the field {}; set logs.time_field", self.time_field)));
-        }
+        let (mut indices, _) = self.survey(&self.scope.join(","), work)?;
+        let has_any = !indices.is_empty();
         // A data stream or an alias stands for indices whose own names are out of scope.
         indices.retain(|index| self.scope.iter().any(|pattern| fits(pattern, index)));
-        indices.extend(self.scope.iter().filter(|_| !fields.is_empty()).cloned());
+        indices.extend(self.scope.iter().filter(|_| has_any).cloned());
         Ok(std::collections::BTreeSet::from_iter(indices)
             .into_iter()
             .rev()
@@ -115,14 +127,29 @@ impl Store for OpenSearch {
             .is_none_or(|source| is_an_index(source) && self.scope.iter().any(|it| is_within(source, it))))
     }
 
+    /// There is one, which is the filter for the query's word.
+    fn parts(&self, query: &Query, work: &mut Work) -> Result<Vec<String>, Fault> {
+        let indices = self.indices(query);
+        let (found, untimed) = self.survey(&indices, work)?;
+        if found.is_empty() {
+            return Err(Fault::Rejected(format!("no index fits {indices}; see logs_sources")));
+        }
+        work.skipped.extend(untimed.iter().map(|index| format!("{index}: it has no field {}", self.time_field)));
+        let Some(word) = query.pattern.as_ref().and_then(|it| sole(&it.words)) else { return Ok(vec![String::new()]) };
+        let fields = self.fields(&indices, "*", work)?;
+        let (filter, closed) = fields.holding(word, &self.message_field, &self.time_field);
+        if !closed.is_empty() {
+            let some = show::list(&closed[..closed.len().min(10)]);
+            work.skipped.insert(format!("{indices}: fields that are nested or not indexed were not searched: {some}"));
+        }
+        Ok(vec![filter.map(|filter| filter.to_string()).unwrap_or_default()])
+    }
+
     fn fetch(&self, ask: &Ask<'_>, work: &Work) -> Result<Batch, Fault> {
         let range = json!({"gte": ask.from, "lte": ask.to, "format": "strict_date_optional_time_nanos"});
         let mut filters = vec![json!({"range": {&self.time_field: range}})];
-        // The expression finds the word inside a longer one, and the word itself finds a number.
-        let words =
-            Vec::from_iter(ask.words().iter().map(|word| format!(r#"/.*{}.*/ OR "{word}""#, in_any_case(word))));
-        let text = ask.native().map(String::from).or((!words.is_empty()).then(|| words.join(" OR ")));
-        filters.extend(text.map(|text| json!({"query_string": {"query": text, "lenient": ask.native().is_none()}})));
+        filters.extend(serde_json::from_str::<Value>(ask.part).ok().filter(|_| ask.stream.is_none()));
+        filters.extend(ask.native().map(|text| json!({"query_string": {"query": text, "lenient": false}})));
         filters.extend(ask.stream.map(|index| json!({"term": {"_index": index}})));
         let order = if ask.newest_first { "desc" } else { "asc" };
         let body = json!({
@@ -132,7 +159,7 @@ impl Store for OpenSearch {
             "track_total_hits": false,
             "timeout": format!("{}ms", work.budget.remaining().as_millis() + 1),
         });
-        let indices = ask.query.source.clone().unwrap_or_else(|| self.scope.join(","));
+        let indices = self.indices(ask.query);
         let Answer { timed_out, hits } =
             self.post(&[&indices, "_search"], &[("allow_partial_search_results", "false")], body, work)?;
         if timed_out {
@@ -145,8 +172,7 @@ impl Store for OpenSearch {
                 .iter()
                 .find_map(|name| fields.get(*name))
                 .or_else(|| fields.get("log")?.get("level"));
-            let (level, time) =
-                (level.and_then(Value::as_str).map(String::from), Timestamp::from_nanosecond(sort.0.into()));
+            let (level, time) = (level.map(show::plain), Timestamp::from_nanosecond(sort.0.into()));
             Row::new(
                 format!("{index}/{id}"),
                 index.clone(),
