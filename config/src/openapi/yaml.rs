@@ -15,8 +15,8 @@ struct Reader<'a> {
     parser: Parser<std::str::Chars<'a>>,
     anchors: HashMap<usize, Value>,
     copied: usize,
-    /// As in YAML 1.1, where 0644 is 420.
-    has_octals: bool,
+    /// YAML 1.1, where 0644 is 420 and `no` is false.
+    is_old: bool,
     has_ended: bool,
 }
 
@@ -26,7 +26,7 @@ pub fn parse(text: &str) -> Result<Value, Invalid> {
 
 /// Every document that is not empty.
 pub fn kubernetes_documents(text: &str) -> Result<Vec<Value>, Invalid> {
-    let (mut reader, mut documents) = (Reader { has_octals: true, ..Reader::new(text) }, Vec::new());
+    let (mut reader, mut documents) = (Reader { is_old: true, ..Reader::new(text) }, Vec::new());
     while !reader.has_ended {
         documents.extend(reader.node(0)?.filter(|document| !document.is_null()));
     }
@@ -35,13 +35,7 @@ pub fn kubernetes_documents(text: &str) -> Result<Vec<Value>, Invalid> {
 
 impl<'a> Reader<'a> {
     fn new(text: &'a str) -> Self {
-        Self {
-            parser: Parser::new_from_str(text),
-            anchors: HashMap::new(),
-            copied: 0,
-            has_octals: false,
-            has_ended: false,
-        }
+        Self { parser: Parser::new_from_str(text), anchors: HashMap::new(), copied: 0, is_old: false, has_ended: false }
     }
 
     /// None at the end of a list or a mapping.
@@ -57,7 +51,7 @@ impl<'a> Reader<'a> {
                 )));
             }
             Event::StreamStart | Event::DocumentStart => return self.node(depth),
-            Event::Scalar(text, TScalarStyle::Plain, anchor, None) => (anchor, plain(text, self.has_octals)),
+            Event::Scalar(text, TScalarStyle::Plain, anchor, None) => (anchor, plain(text, self.is_old)),
             Event::Scalar(text, _, anchor, _) => (anchor, text.into()),
             Event::Alias(anchor) => (
                 0,
@@ -80,9 +74,17 @@ impl<'a> Reader<'a> {
         Ok(Some(value))
     }
 
+    /// A key such as `on` or `y` stays a word.
+    fn key(&mut self, depth: usize) -> Result<Option<Value>, Invalid> {
+        let is_old = std::mem::take(&mut self.is_old);
+        let key = self.node(depth);
+        self.is_old = is_old;
+        key
+    }
+
     fn mapping(&mut self, depth: usize) -> Result<Map<String, Value>, Invalid> {
         let mut members = Map::new();
-        while let Some(key) = self.node(depth)? {
+        while let Some(key) = self.key(depth)? {
             match (key, self.node(depth)?.unwrap_or_default()) {
                 (key, Value::Object(merged)) if key == "<<" => {
                     merged.into_iter().for_each(|(key, it)| _ = members.entry(key).or_insert(it))
@@ -94,9 +96,12 @@ impl<'a> Reader<'a> {
     }
 }
 
-fn plain(text: String, has_octals: bool) -> Value {
+fn plain(text: String, is_old: bool) -> Value {
+    let is_among = |words: &str| is_old && words.split(' ').any(|word| word == text);
     match Yaml::from_str(&text) {
-        Yaml::Integer(number) if has_octals && text.starts_with('0') => {
+        _ if is_among("y Y yes Yes YES on On ON") => true.into(),
+        _ if is_among("n N no No NO off Off OFF") => false.into(),
+        Yaml::Integer(number) if is_old && text.starts_with('0') => {
             i64::from_str_radix(&text, 8).unwrap_or(number).into()
         }
         Yaml::Null => Value::Null,

@@ -7,7 +7,7 @@ use crate::tools::Cluster;
 use async_trait::async_trait;
 use gaterook_api::effect::{Count, Field, Impact, Preview, Sample, Unit, Verb};
 use gaterook_api::show;
-use gaterook_core::{Action, Budget, Cell, Fault, Output, Permit, Step, digest};
+use gaterook_core::{Action, Budget, Cell, Fault, Masker, Output, Permit, Step, digest, markers};
 use gaterook_net::outbound::because;
 use jiff::Timestamp;
 use reqwest::{RequestBuilder, StatusCode};
@@ -21,21 +21,10 @@ const NO_VERSION: &str = "1";
 const SHOWN_DIFFERENCES: usize = 200;
 /// The gateway cuts a preview's values to this.
 const SHOWN_BYTES: usize = 200;
-/// Through these a pod reads Secrets, or gets more rights.
-const POWERS: [&str; 12] = [
-    "secret",
-    "secretRef",
-    "secretKeyRef",
-    "serviceAccount",
-    "serviceAccountName",
-    "serviceAccountToken",
-    "hostPath",
-    "hostNetwork",
-    "hostPID",
-    "hostIPC",
-    "privileged",
-    "capabilities",
-];
+/// Through these, any field that names a Secret, and all of a `securityContext`, a pod reads more or gets more rights.
+const POWERS: &str = "serviceAccount serviceAccountName serviceAccountToken automountServiceAccountToken hostPath \
+    hostNetwork hostPID hostIPC hostPort hostUsers shareProcessNamespace runtimeClassName persistentVolumeClaim csi nfs \
+    secret secretName secretRef secretKeyRef imagePullSecrets";
 
 pub struct Change {
     pub cluster: Arc<Cluster>,
@@ -141,9 +130,15 @@ impl Change {
     fn warnings(&self, differences: &[Difference]) -> Vec<String> {
         let count =
             |holds: fn(&Difference) -> bool| Some(differences.iter().filter(|it| holds(it)).count()).filter(|n| *n > 0);
-        let paths = Vec::from_iter(differences.iter().filter(|it| it.after.is_some()).map(Difference::path));
-        let powers =
-            BTreeSet::from_iter(paths.iter().flat_map(|path| path.split(['.', '['])).filter(|it| POWERS.contains(it)));
+        // To remove a restriction gives a power too.
+        let paths = Vec::from_iter(differences.iter().map(Difference::path));
+        let powers = BTreeSet::from_iter(paths.iter().flat_map(|path| powers(path)));
+        // The gateway masks what this one finds, once the preview has left here.
+        let masker = Masker::new(&[], &Default::default(), [0; 16]).ok();
+        let is_masked =
+            |text: &str| markers(text).next().is_some() || masker.as_ref().is_none_or(|it| it.text(text) != text);
+        let masked = differences.iter().filter(|it| it.after.as_deref().is_some_and(is_masked));
+        let masked = Vec::from_iter(masked.map(Difference::path));
         let unshown = differences.len().checked_sub(SHOWN_DIFFERENCES).filter(|more| *more > 0);
         let warnings = [
             matches!(self.operation, Operation::Restart)
@@ -153,6 +148,10 @@ impl Change {
             (!powers.is_empty()).then(|| format!("it sets what a pod can read or do: {}", show::list(&powers))),
             count(|it| it.after.as_ref().is_some_and(|value| value.len() > SHOWN_BYTES))
                 .map(|n| format!("it sets {} too long to show here; read the manifest", show::count(n, "value"))),
+            (!masked.is_empty()).then(|| {
+                let (count, some) = (show::count(masked.len(), "value"), show::list(&masked[..masked.len().min(5)]));
+                format!("it sets {count} MASKED here; read the manifest for {some}")
+            }),
             unshown.map(|n| format!("{n} more differences are NOT SHOWN; read the manifest")),
         ];
         warnings.into_iter().flatten().collect()
@@ -207,6 +206,14 @@ impl Change {
         let ready = self.cluster.api.prepare(&self.patch(&current, true)?).await?;
         Ok((current, rehearsed, ready))
     }
+}
+
+fn powers(path: &str) -> impl Iterator<Item = &str> {
+    let parts = path.split(['.', '[']);
+    let is_one = |(above, part): &(&str, &str)| {
+        *above == "securityContext" || part.ends_with("SecretRef") || POWERS.split_whitespace().any(|it| it == *part)
+    };
+    std::iter::once("").chain(parts.clone()).zip(parts).filter(is_one).map(|(_, part)| part)
 }
 
 #[async_trait]

@@ -9,6 +9,7 @@ mod kinds;
 mod logs;
 mod manifest;
 mod plugin;
+mod schema;
 mod tools;
 mod veil;
 

@@ -7,14 +7,16 @@ use crate::get::Get;
 use crate::kinds::{self, Catalogue, Resource};
 use crate::logs::{Logs, Place};
 use crate::manifest::{self, Manifest};
+use crate::schema;
 use crate::veil::Veil;
 use async_trait::async_trait;
 use gaterook_api::{Checkup, Class, show};
 use gaterook_config::kubernetes::is_namespace;
-use gaterook_config::{Connection, Invalid, Period, Server};
+use gaterook_config::{Connection, Invalid, Server, moment};
 use gaterook_core::{Arguments, Connector, Effect, Fault, Freshness, Kind, Param, Plan, SECRET, Tool};
 use gaterook_net::Access;
 use jiff::Timestamp;
+use jiff::tz::TimeZone;
 use parking_lot::Mutex;
 use reqwest::StatusCode;
 use serde_json::{Value, json};
@@ -42,7 +44,7 @@ const POD: Param = Param::required("pod", WORD, "The pod's name");
 const CONTAINER: Param = Param::optional("container", WORD, "Needed if the pod has several");
 const PREVIOUS: Param =
     Param::optional("previous", Kind::Flag, "The log of the container's last run, as after a crash");
-const SINCE: Param = Param::optional("since", WORD, "As in 15m, or 2025-01-31T09:00:00Z");
+const SINCE: Param = Param::optional("since", WORD, "As in 15m, `2 hours ago` or 2025-01-31T09:00:00Z");
 const TAIL: Param = Param { description: "How many of the newest lines. 100 by default", ..LIMIT };
 const OPERATION: Param = Param::required("operation", Kind::Choice(&["apply", "scale", "restart"]), "What to do");
 const MANIFEST: Param = Param::optional(
@@ -195,7 +197,12 @@ impl Cluster {
         let (labels, cursor) = (text(&LABELS).map(Into::into), text(&CURSOR).map(Into::into));
         let (is_full, limit) = (arguments.flag(&FULL), arguments.count(&LIMIT).unwrap_or(DEFAULT_LIMIT));
         let get = Get { cluster: self.clone(), resource, namespace, name, labels, fields, is_full, limit, cursor };
-        Ok(Plan::new(Class::Read, "it only reads", get))
+        Ok(if self.veil.is_probed_by(text(&LABELS), text(&FIELDS)) {
+            let why = "its selector could test a guess at a masked value";
+            Plan { probes_masked: true, ..Plan::new(Class::Unverified, why, get) }
+        } else {
+            Plan::new(Class::Read, "it only reads", get)
+        })
     }
 
     async fn logs(self: &Arc<Self>, arguments: &Arguments, freshness: Freshness) -> Result<Plan, Obstacle> {
@@ -203,14 +210,9 @@ impl Cluster {
         let (namespace, pod) = (self.namespace(text(&NAMESPACE))?, object_name(text(&POD).unwrap_or_default())?);
         let log = self.named("pods", freshness).await?.collection(Some(&namespace)).child(&pod).child("log");
         let request = log.with_any("container", text(&CONTAINER)).with("previous", arguments.flag(&PREVIOUS));
-        let request = match text(&SINCE).map(|since| (since.parse::<Timestamp>(), since.parse::<Period>())) {
-            None => request,
-            Some((Ok(time), _)) => request.with("sinceTime", format!("{time:.0}")),
-            Some((_, Ok(period))) => request.with("sinceSeconds", period.get().as_secs().max(1)),
-            Some(_) => {
-                return invalid("`since` must be a length of time such as 15m, or a time such as 2025-01-31T09:00:00Z");
-            }
-        };
+        let since = text(&SINCE).map(|since| moment(since, Timestamp::now(), &TimeZone::system())).transpose();
+        let since = since.map_err(|why| Fault::Invalid(format!("`since`: {why}")))?;
+        let request = request.with_any("sinceTime", since.map(|time| format!("{time:.0}")));
         let (limit, cursor) =
             (arguments.count(&TAIL).unwrap_or(DEFAULT_LIMIT), text(&CURSOR).map(Place::parse).transpose()?);
         Ok(Plan::new(Class::Read, "it only reads", Logs { cluster: self.clone(), request, limit, cursor }))
@@ -254,6 +256,9 @@ impl Cluster {
             return Err(Obstacle::Forbidden(why.into()));
         }
         let (namespace, name, kind) = (self.namespace(namespace.as_deref())?, object_name(&name)?, resource.name());
+        if let Operation::Apply(object) = &operation {
+            schema::check(&self.api, &resource, object).await?;
+        }
         match operation {
             Operation::Scale(_) if !resource.scales => invalid(format!("{kind} cannot be scaled")),
             Operation::Scale(replicas) if i32::try_from(replicas).is_err() => invalid("`replicas` is too large"),

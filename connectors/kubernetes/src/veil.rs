@@ -40,6 +40,17 @@ impl Veil {
         words.any(|word| self.is_field(word))
     }
 
+    /// Whether the server's answer to these selectors may depend on a hidden value.
+    pub fn is_probed_by(&self, labels: Option<&str>, fields: Option<&str>) -> bool {
+        let is_hidden = |name: &str| self.is_field(name) || holds_a_credential(name);
+        let terms = labels.into_iter().chain(fields).flat_map(|selector| selector.split(','));
+        let mut keys = terms
+            .filter_map(|term| term.split(|c: char| c.is_whitespace() || "=!()".contains(c)).find(|it| !it.is_empty()));
+        // Comparing finds a number by halves, and a pattern may hide one under any name.
+        labels.is_some_and(|labels| labels.contains(['<', '>']) || ["metadata", "labels"].into_iter().any(is_hidden))
+            || keys.any(|key| is_hidden(key) || key.split(['.', '/']).any(is_hidden))
+    }
+
     fn is_field(&self, name: &str) -> bool {
         self.fields.iter().any(|field| Path::part_matches(field, name))
     }
@@ -51,10 +62,9 @@ impl Veil {
                 // As in `args: [--password, x]`.
                 let mut follows_a_flag = false;
                 for item in items {
-                    let flag = item.as_str().filter(|word| word.starts_with('-'));
-                    let (is_flag, names_a_secret) =
-                        (flag.is_some(), flag.is_some_and(|it| !it.contains(['=', ' ']) && is_sensitive_name(it)));
-                    match std::mem::replace(&mut follows_a_flag, names_a_secret) && !is_flag {
+                    let flag = item.as_str().filter(|it| it.starts_with('-') && !it.starts_with("--no-"));
+                    let names_a_secret = flag.is_some_and(|it| !it.contains(['=', ' ']) && is_sensitive_name(it));
+                    match std::mem::replace(&mut follows_a_flag, names_a_secret) {
                         true => hide(item, SECRET, hidden),
                         false => self.walk(item, hidden),
                     }
@@ -87,13 +97,19 @@ impl Veil {
                     member.get_mut("annotations").into_iter().for_each(|all| hide(all, SECRET, hidden))
                 }
                 _ if self.is_field(called) => hide(member, MASKED, hidden),
-                _ if (member.is_string() || member.is_number()) && is_sensitive_name(called) => {
+                _ if (member.is_string() || member.is_number()) && holds_a_credential(called) => {
                     hide(member, SECRET, hidden)
                 }
                 _ => self.walk(member, hidden),
             }
         }
     }
+}
+
+/// A variable such as `STRIPE_KEY` does, though a column or a label with such a name is as often a row's key.
+fn holds_a_credential(name: &str) -> bool {
+    let is_a_variable = ["_KEY", "_PASS", "_PW"].iter().any(|end| name.ends_with(end)) && !name.ends_with("PUBLIC_KEY");
+    is_a_variable || is_sensitive_name(name)
 }
 
 /// The keys stay.
@@ -117,7 +133,8 @@ mod tests {
             json!({"kind": "Secret", "metadata": {"annotations": {"a": "canary-1"}}, "stringData": {"k": "canary-2"}});
         let object = json!({
             "resources": [secret], "copy": secret.to_string(), "tax_id": {"number": "canary-3"},
-            "env": [{"value": "canary-\"4", "name": "API_TOKEN"}, {"name": "MODE", "value": "fast"}],
+            "env": [{"value": "canary-\"4", "name": "API_TOKEN"}, {"name": "MODE", "value": "fast"}, {"name": "STRIPE_KEY", "value": "canary-6"}],
+            "command": ["--requirepass", "canary-7", "--password", "-canary-8"],
             "args": ["--db-password", "canary-5", "--no-token", "--port", "80"],
         });
         let (veil, mut shown) = (Veil { fields: vec!["tax_id".into()] }, object.clone());

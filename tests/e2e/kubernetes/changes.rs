@@ -70,6 +70,16 @@ fn the_reviewer_sees_the_servers_diff_and_then_it_runs() {
     let pod =
         json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}, "spec": {"containers": [container]}});
     review(apply(pod), &["it sets what a pod can read or do: secretRef"]);
+
+    let pod =
+        "{apiVersion: v1, kind: Pod, metadata: {name: b}, spec: {hostNetwork: no, automountServiceAccountToken: yes,
+        volumes: [{name: v, csi: {driver: d, nodePublishSecretRef: {name: db}}}],
+        containers: [{name: a, image: a, ports: [{containerPort: 80, hostPort: 80}], args: ['token=$(evil)'],
+          env: [{name: X_TOKEN, value: evil}], resources: {limits: {cpu: 1}}, livenessProbe: {tcpSocket: {port: 80}},
+          securityContext: {allowPrivilegeEscalation: true, runAsUser: 0}}]}}";
+    let powers =
+        "allowPrivilegeEscalation, automountServiceAccountToken, csi, hostPort, nodePublishSecretRef, runAsUser";
+    review(apply(pod), &[powers, "it sets 2 values MASKED here; read the manifest for spec.containers[a].args[0]"]);
 }
 
 #[test]
@@ -161,6 +171,12 @@ fn a_bad_change_gets_its_cause_and_no_quoted_credential() {
     let map = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\n";
     for (arguments, why) in [
         (apply("a: [1"), "not valid YAML"),
+        (apply(format!("{map}dta: {{}}")), "dta: field not declared in schema"),
+        (apply(format!("{map}data: {{on: yes}}")), "data.on: expected string; put it in quotes"),
+        (
+            apply("{apiVersion: v1, kind: Pod, metadata: {name: b}, spec: {containers: [{name: a, imagee: a}]}}"),
+            "spec.containers[0].imagee: field not declared in schema; did you mean `image`?",
+        ),
         (apply(""), "must be an object"),
         (apply("apiVersion: v1\nkind: ConfigMap\nmetadata: 3"), "has no metadata.name"),
         (apply(format!("{map}---\n{map}")), "several objects"),
@@ -175,7 +191,6 @@ fn a_bad_change_gets_its_cause_and_no_quoted_credential() {
     kube.patch(&path, json!({"spec": {"paused": true}}));
     let more = "{containers: [{name: app, env: [{name: MORE, value: b}]}]}";
     for (arguments, why) in [
-        (apply(format!("{map}dta: {{}}")), "dta: field not declared in schema"),
         (
             apply("{apiVersion: apps/v1, kind: Deployment, metadata: {name: web, resourceVersion: '2'}}"),
             "read it again",

@@ -226,6 +226,7 @@ fn a_pods_log_keeps_its_newest_lines_and_pages_back() {
     assert_eq!(count(json!({"pod": "web", "container": "app", "limit": 3})), 3);
     assert_eq!(count(json!({"pod": "web", "container": "app", "since": "2025-01-01T01:00:53+01:00"})), 20);
     assert_eq!(count(json!({"pod": "web", "container": "app", "since": "15m"})), 0);
+    assert_eq!(count(json!({"pod": "web", "container": "app", "since": "2 hours ago"})), 0);
 
     let crashed = paged(
         &mut agent,
@@ -241,15 +242,61 @@ fn a_pods_log_keeps_its_newest_lines_and_pages_back() {
     std::fs::write(kube.file("logs.web.proxy"), "2025-01-01T00:00:00Z  old\n2025-01-01T00:00:05Z  new\n").unwrap();
     assert_eq!(agent.call("k8s_logs", json!({"pod": "web", "container": "proxy"}))["entries"][0]["message"], " new");
 
+    let mut read = |lines: &[String]| {
+        let log = lines.join("\n").lines().map(|line| format!("2025-01-01T00:00:00Z {line}\n")).collect::<String>();
+        std::fs::write(kube.file("logs.web.proxy"), log).unwrap();
+        let arguments = json!({"pod": "web", "container": "proxy", "since": "2024-12-30 09:00"});
+        Vec::from_iter(paged(&mut agent, "k8s_logs", arguments, "/message", || ()).into_iter().rev())
+    };
+    let ties = Vec::from_iter((0..1000).map(|i| format!("n {i}")));
+    assert_eq!(read(&ties), ties);
+    let shown = read(
+        &[
+            "expected -----BEGIN RSA PRIVATE KEY----- header",
+            "INFO up",
+            "Traceback (most recent call last):\n  File \"a.py\", line 3\n    f()\nKeyError: 'sku'",
+            "panic: nil\n\ngoroutine 1 [running]:\nmain.h()\n\t/app/main.go:42",
+            "\x1b[36mpassword\x1b[0m=canary for \x1b[1mada@example.com",
+        ]
+        .map(String::from),
+    );
+    assert_eq!(shown[..2], ["expected ‹secret›", "INFO up"]);
+    assert!(
+        shown[2].starts_with("Traceback") && shown[2].ends_with("'sku'") && shown[3].starts_with("panic"),
+        "{shown:?}"
+    );
+    assert_eq!(shown[4..], [format!("password=‹secret› for {}", gaterook_core::markers(trace).next().unwrap())]);
+
     kube.create("/api/v1/namespaces/logs/pods", json!({"metadata": {"name": "waiting"}, "spec": pod_spec()}));
     refused(&mut agent, "k8s_logs", json!({"pod": "waiting"}), "on no node yet");
     refused(&mut agent, "k8s_logs", json!({"pod": "web"}), "choose one of: [app proxy]");
     refused(&mut agent, "k8s_logs", json!({"pod": "web", "container": "proxy", "previous": true}), "not found");
-    refused(&mut agent, "k8s_logs", json!({"pod": "web", "since": "lately"}), "such as 15m");
+    refused(&mut agent, "k8s_logs", json!({"pod": "web", "since": "lately"}), "`since`: expected how long ago");
     refused(
         &mut agent,
         "k8s_logs",
         json!({"pod": "web", "container": "app", "cursor": "2024-01-01T00:00:00Z+0"}),
         "no longer has",
     );
+}
+
+#[test]
+fn a_pod_shows_the_names_of_its_secrets_and_no_selector_guesses_a_value() {
+    let kube = need!(Kube::with("veil"));
+    let mut spec = pod_spec();
+    spec["containers"][0]["command"] = json!(["sh", "-c", format!("STRIPE_KEY={CANARY} run --db-password {CANARY}")]);
+    spec["volumes"] = json!([{"name": "v", "secret": {"secretName": "db", "defaultMode": 420}}]);
+    spec["imagePullSecrets"] = json!([{"name": "registry"}]);
+    let labels = json!({"app": "secret", "birth_date": "19840317", "api-token": "482913"});
+    kube.create("/api/v1/namespaces/veil/pods", json!({"metadata": {"name": "a", "labels": labels}, "spec": spec}));
+    let rook = kube.serving("dev", "veil", "mask = ['birth_date', 'nodename']");
+    let mut agent = rook.agent();
+    let pod = agent.call("k8s_get", json!({"kind": "pod", "name": "a"}))["items"][0].take();
+    assert!(!pod.to_string().contains(CANARY), "{pod}");
+    assert!(["volumes", "imagePullSecrets"].iter().all(|key| pod["spec"][key] == spec[key]), "{pod}");
+    assert_eq!(agent.call("k8s_get", json!({"kind": "pod", "labels": "app=secret"}))["items"][0]["name"], "a");
+    for labels in ["birth_date>19840316", "app=secret, api-token in (482913)", "birth_date!=1", "other<5"] {
+        assert_eq!(agent.call("k8s_get", json!({"kind": "pod", "labels": labels}))["status"], "pending", "{labels}");
+    }
+    assert_eq!(agent.call("k8s_get", json!({"kind": "pod", "fields": "spec.nodeName=a"}))["status"], "pending");
 }
