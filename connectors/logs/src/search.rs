@@ -74,6 +74,12 @@ impl Search {
                         page.cursor = Some(self.cursor(i));
                         break;
                     }
+                    // As when a quota runs out.
+                    Err(Fault::Rejected(why)) if i > 0 => {
+                        page.about.insert("note".into(), format!("the search stopped early: {why}").into());
+                        page.cursor = Some(self.cursor(i));
+                        break;
+                    }
                     Err(fault) => return Err(fault),
                 }
             }

@@ -1,21 +1,19 @@
 //! AWS Secrets Manager, with the credentials and region that the AWS CLI would use.
 
 use super::{Error, ask, client, decode, variable};
-use aws_config::SdkConfig;
 use gaterook_config::Reference;
-use gaterook_net::aws::{Service, complaint};
+use gaterook_net::aws::{Ambient, Service, complaint};
 use gaterook_net::outbound::causes;
 use secrecy::SecretString;
 use serde_json::json;
-use tokio::sync::OnceCell;
 
 #[derive(Default)]
-pub struct Aws(OnceCell<SdkConfig>);
+pub struct Aws(Ambient);
 
 impl Aws {
     pub async fn fetch(&self, reference: &Reference) -> Result<SecretString, Error> {
-        let config = self.0.get_or_init(aws_config::load_from_env).await;
         let in_arn = reference.path.strip_prefix("arn:").and_then(|arn| arn.split(':').nth(2));
+        let config = self.0.config().await;
         let region = reference.region.as_deref().or(in_arn).or(config.region().map(AsRef::as_ref));
         let region = region.filter(|region| region.chars().all(|c| c.is_ascii_alphanumeric() || c == '-'));
         let region = region.ok_or_else(|| Error::new("no region is set; add one as in ?region=eu-west-1"))?;
@@ -29,12 +27,12 @@ impl Aws {
             body[if is_id { "VersionId" } else { "VersionStage" }] = json!(version);
         }
 
-        let credentials =
-            config.credentials_provider().ok_or_else(|| Error::new("the daemon has no AWS credentials"))?;
-        let service = Service { url: &url, name: "secretsmanager", region, credentials: &credentials };
-        let client = client().build().map_err(Error::caused_by)?;
-        let request = service.request(&client, "secretsmanager.GetSecretValue", &body).await;
-        let answer = ask(request.map_err(|error| Error::new(causes(&*error)))?, complaint).await?;
+        let failed = |error: Box<dyn std::error::Error + Send + Sync>| Error::new(causes(&*error));
+        let credentials = self.0.credentials(region).await.map_err(failed)?;
+        let service = Service { url: &url, name: "secretsmanager", region, credentials };
+        let request =
+            service.request(&client().build().map_err(Error::caused_by)?, "secretsmanager.GetSecretValue", &body);
+        let answer = ask(request.map_err(failed)?, complaint).await?;
         answer["SecretString"].as_str().map_or_else(|| decode(&answer["SecretBinary"]), |text| Ok(text.into()))
     }
 }

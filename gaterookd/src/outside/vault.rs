@@ -7,6 +7,7 @@ use reqwest::header::HeaderValue;
 use reqwest::{Certificate, Client, Method, RequestBuilder, StatusCode};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
+use std::time::Duration;
 use tokio::sync::Mutex;
 
 pub struct VaultAccess {
@@ -99,11 +100,21 @@ impl<'a> Server<'a> {
         let mut token =
             HeaderValue::from_str(token.expose_secret()).map_err(|_| Error::new("the token is malformed"))?;
         token.set_sensitive(true);
-        let get =
-            async |path: &str| ask(self.request(Method::GET, path).header("X-Vault-Token", &token), complaint).await;
+        let get = async |path: &str| loop {
+            match ask(self.request(Method::GET, path).header("X-Vault-Token", &token), complaint).await {
+                // A standby has yet to hear of a new token.
+                Err(Error::Status(StatusCode::PRECONDITION_FAILED, _)) => {
+                    tokio::time::sleep(Duration::from_millis(250)).await
+                }
+                answer => break answer,
+            }
+        };
         // As `vault kv get` does. Any token that may read the secret may ask this.
         let engine = get(&format!("sys/internal/ui/mounts/{}", reference.path)).await?["data"].take();
         let (mount, version) = (engine["path"].as_str().unwrap_or_default(), reference.version.as_deref());
+        // It may start with the namespaces above the login's.
+        let mut ends = std::iter::successors(Some(mount), |mount| Some(mount.split_once('/')?.1));
+        let mount = ends.find(|end| !end.is_empty() && reference.path.starts_with(end)).unwrap_or(mount);
         let secret = match (engine["type"].as_str(), engine["options"]["version"].as_str()) {
             (Some("kv"), Some("2")) => {
                 let name = reference.path.strip_prefix(mount).ok_or_else(|| Error::new("it names only a mount"))?;

@@ -17,6 +17,8 @@ fn holds(Kept { rook, write, source, native }: Kept) {
     let line = |app, seconds, text: &str| Line { app, time: at(seconds), text: text.into() };
     let mut lines = vec![line("shop", -7200, "INFO long ago")];
     lines.extend((0..TIES).map(|i| line(if i % 7 == 0 { "till" } else { "shop" }, 1, &format!("DEBUG tick {i:03}"))));
+    // In the same second as the ties, where a server that rounds a range would give it again.
+    lines.push(Line { time: at(1) + SignedDuration::from_millis(500), ..line("shop", 1, "DEBUG tick half") });
     lines.extend([
         line("shop", 10, "INFO cart opened"),
         line("shop", 11, "WARN card declined for dana@example.com password=hunter2xyz retry"),
@@ -71,7 +73,7 @@ fn holds(Kept { rook, write, source, native }: Kept) {
         let ticks = Vec::from_iter(
             [messages(&first), search(agent, again)].concat().into_iter().filter(|it| !it.contains("late")),
         );
-        assert_eq!((ticks.len(), BTreeSet::from_iter(&ticks).len()), (TIES, TIES));
+        assert_eq!((ticks.len(), BTreeSet::from_iter(&ticks).len()), (TIES + 1, TIES + 1));
         assert_has!(agent.call("logs_search", json!({"cursor": first["cursor"], "query": "x"})), "another `query`");
     }
 

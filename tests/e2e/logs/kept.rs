@@ -115,12 +115,7 @@ pub fn opensearch() -> Option<Kept> {
             false
         );
     });
-    Some(Kept {
-        rook,
-        write,
-        source: |app| format!("logs-{app}"),
-        native: Some("message:declined OR _index:logs-payroll"),
-    })
+    Some(Kept { rook, write, source: |app| format!("logs-{app}"), native: Some("declined OR _index:logs-payroll") })
 }
 
 pub fn cloudwatch() -> Option<Kept> {

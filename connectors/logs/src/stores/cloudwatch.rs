@@ -5,11 +5,9 @@ use super::{Ask, Batch, Next, Row, Store, fits};
 use crate::backend::Work;
 use crate::pattern::in_any_case;
 use crate::query::Query;
-use aws_credential_types::Credentials;
-use aws_credential_types::provider::SharedCredentialsProvider;
 use gaterook_config::{Connection, Invalid};
 use gaterook_core::Fault;
-use gaterook_net::aws::Service;
+use gaterook_net::aws::{Ambient, Credentials, Service};
 use gaterook_net::outbound::causes;
 use jiff::Timestamp;
 use secrecy::ExposeSecret;
@@ -17,7 +15,6 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
-use tokio::sync::OnceCell;
 
 const MAX_GROUPS_SEARCHED: usize = 20;
 
@@ -25,7 +22,7 @@ pub struct CloudWatch {
     client: Client,
     scope: Vec<String>,
     region: String,
-    ambient: OnceCell<aws_config::SdkConfig>,
+    ambient: Ambient,
 }
 
 #[derive(Deserialize)]
@@ -46,6 +43,8 @@ struct Group {
 struct Events {
     events: Vec<Event>,
     next_token: Option<String>,
+    next_forward_token: Option<String>,
+    next_backward_token: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -73,33 +72,23 @@ impl CloudWatch {
                 "the URL's user must be the access key's id, as in https://AKIA…@logs.eu-west-1.amazonaws.com",
             ));
         }
-        Ok(Self { client, scope: connection.scope.clone(), region, ambient: OnceCell::new() })
+        Ok(Self { client, scope: connection.scope.clone(), region, ambient: Ambient::default() })
     }
 
-    async fn credentials(&self) -> Result<SharedCredentialsProvider, Fault> {
-        let login = &self.client.login;
-        match login.password().await? {
-            Some(key) => Ok(SharedCredentialsProvider::new(Credentials::new(
-                &login.user,
-                key.expose_secret(),
-                None,
-                None,
-                "gaterook",
-            ))),
-            None => {
-                let config = self.ambient.get_or_init(aws_config::load_from_env).await;
-                config.credentials_provider().ok_or_else(|| Fault::Outage("the daemon has no AWS credentials".into()))
-            }
+    async fn credentials(&self) -> Result<Credentials, Fault> {
+        match self.client.login.password().await? {
+            Some(key) => Ok(Credentials::new(&self.client.login.user, key.expose_secret(), None, None, "gaterook")),
+            None => self.ambient.credentials(&self.region).await.map_err(|error| Fault::Outage(causes(&*error))),
         }
     }
 
     fn call<T: DeserializeOwned>(&self, action: &str, mut body: Value, work: &Work) -> Result<T, Fault> {
         body.as_object_mut().into_iter().for_each(|body| body.retain(|_, value| !value.is_null()));
         self.client.ask(work, async |client| {
-            let (url, region, credentials) = (self.client.base.as_str(), &*self.region, &self.credentials().await?);
+            let (url, region, credentials) = (self.client.base.as_str(), &*self.region, self.credentials().await?);
             let (service, target) =
                 (Service { url, name: "logs", region, credentials }, format!("Logs_20140328.{action}"));
-            service.request(client, &target, &body).await.map_err(|error| Fault::Outage(causes(&*error)))
+            service.request(client, &target, &body).map_err(|error| Fault::Outage(causes(&*error)))
         })
     }
 
@@ -152,12 +141,12 @@ impl Store for CloudWatch {
 
     fn fetch(&self, ask: &Ask<'_>, work: &Work) -> Result<Batch, Fault> {
         let (group, from, to) = (ask.part, ask.from.as_millisecond(), ask.to.as_millisecond());
-        let Events { mut events, next_token } = match ask.stream {
+        let Events { mut events, next_token, next_forward_token, next_backward_token } = match ask.stream {
             // Unlike the other call's, its end is outside the range.
             Some(stream) => {
                 let body = json!({
                     "logGroupName": group, "logStreamName": stream, "startTime": from, "endTime": to + 1,
-                    "limit": ask.size, "startFromHead": !ask.newest_first,
+                    "limit": ask.size, "startFromHead": !ask.newest_first, "nextToken": ask.token,
                 });
                 self.call("GetLogEvents", body, work)?
             }
@@ -171,6 +160,9 @@ impl Store for CloudWatch {
                 self.call("FilterLogEvents", body, work)?
             }
         };
+        // A stream has ended only when the token that was sent comes back.
+        let onward = if ask.newest_first { next_backward_token } else { next_forward_token };
+        let next_token = next_token.or(onward.filter(|token| Some(token.as_str()) != ask.token));
         events.sort_by_key(|event| event.timestamp);
         if ask.newest_first {
             events.reverse();

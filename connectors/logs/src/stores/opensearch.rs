@@ -146,10 +146,11 @@ impl Store for OpenSearch {
     }
 
     fn fetch(&self, ask: &Ask<'_>, work: &Work) -> Result<Batch, Fault> {
-        let range = json!({"gte": ask.from, "lte": ask.to, "format": "strict_date_optional_time_nanos"});
+        // The server would take a missing fraction to mean the end of the second.
+        let range = json!({"gte": format!("{:.9}", ask.from), "lte": format!("{:.9}", ask.to), "format": "strict_date_optional_time_nanos"});
         let mut filters = vec![json!({"range": {&self.time_field: range}})];
         filters.extend(serde_json::from_str::<Value>(ask.part).ok().filter(|_| ask.stream.is_none()));
-        filters.extend(ask.native().map(|text| json!({"query_string": {"query": text, "lenient": false}})));
+        filters.extend(ask.native().map(|text| json!({"query_string": {"query": text}})));
         filters.extend(ask.stream.map(|index| json!({"term": {"_index": index}})));
         let order = if ask.newest_first { "desc" } else { "asc" };
         let body = json!({

@@ -103,9 +103,16 @@ impl Dialect {
             (Self::MySql, true) => "unhex(substr(?, 3))".into(),
             (Self::MySql, false) => "?".into(),
             (Self::SqlServer, true) => format!("CONVERT(varbinary(max), SUBSTRING(@P{n}, 3, 4000), 2)"),
+            // Some languages would read these as year, day and month.
+            (Self::SqlServer, false) if matches!(type_name, Some("datetime" | "smalldatetime")) => {
+                format!("CONVERT(datetime, @P{n}, 121)")
+            }
             (Self::SqlServer, false) => format!("@P{n}"),
             (Self::Oracle, true) => format!("HEXTORAW(SUBSTR(:{n}, 3))"),
             (Self::Oracle, false) if has(&["date"]) => format!("TO_DATE(:{n}, 'YYYY-MM-DD HH24:MI:SS')"),
+            (Self::Oracle, false) if has(&["with time zone"]) => {
+                format!("TO_TIMESTAMP_TZ(:{n}, 'YYYY-MM-DD HH24:MI:SS.FF TZH:TZM')")
+            }
             (Self::Oracle, false) if has(&["timestamp"]) => format!("TO_TIMESTAMP(:{n}, 'YYYY-MM-DD HH24:MI:SS.FF')"),
             (Self::Oracle, false) => format!(":{n}"),
         }

@@ -86,6 +86,11 @@ impl Engine for SqlServer {
                 Err(Error::Routing { host, port }) if self.0.tls.mode == TlsMode::VerifyFull => {
                     self.connect(&Target::Tcp { host, port }, password.expose_secret()).await
                 }
+                Err(Error::Routing { .. }) => {
+                    return Err(Fault::Outage(
+                        "it sends clients on to another host, which takes sslmode=verify-full".into(),
+                    ));
+                }
                 opened => opened,
             };
             opened.map_err(|error| fault(error, false))
