@@ -38,6 +38,30 @@ impl Output {
         }
     }
 
+    /// Whether masking it could take a millisecond or more. One long value can make it so, whatever the limits.
+    pub(crate) fn is_large(&self) -> bool {
+        const LARGE_BYTES: usize = 256 << 10;
+        fn weight(value: &Value) -> usize {
+            match value {
+                Value::String(text) => text.len(),
+                Value::Array(items) => items.iter().map(weight).sum(),
+                Value::Object(members) => members.iter().map(|(key, value)| key.len() + weight(value)).sum(),
+                _ => 8,
+            }
+        }
+        let bytes: usize = match self {
+            Self::Rows(table) => table.text.len(),
+            Self::Changed(steps) => steps.iter().flat_map(|step| &step.returned).map(|table| table.text.len()).sum(),
+            Self::Document(members) | Self::Relayed(members) | Self::Reviewed(members) => {
+                members.values().map(weight).sum()
+            }
+            Self::Page(page) => page.entries.iter().map(|entry| weight(&entry.value)).sum(),
+            Self::Excerpt(excerpt) => excerpt.window.len(),
+            Self::Report(report) => report.parts.iter().map(|(_, part)| part.excerpt.window.len()).sum(),
+        };
+        bytes > LARGE_BYTES
+    }
+
     pub fn changed(rows: u64) -> Self {
         Self::Changed(vec![Step { rows_changed: Some(rows), returned: None }])
     }

@@ -125,12 +125,9 @@ fn size(bytes: usize) -> String {
 /// The gateway adds these to a connector's tools, and takes them out again before the connector sees a call.
 pub(crate) const CONNECTION: Param = Param::optional("connection", Kind::Text { max_bytes: 64 }, "Which connection");
 pub(crate) const NOTE: Param =
-    Param::optional("note", Kind::Text { max_bytes: 2048 }, "Why, for the person who reviews this. At most 2 KiB");
-pub(crate) const AGAIN: Param = Param::optional(
-    "again",
-    Kind::Flag,
-    "An identical recent call gets the earlier call's outcome and does not run. Pass true only to run it once more",
-);
+    Param::optional("note", Kind::Text { max_bytes: 2048 }, "Why, for the person who reviews this");
+pub(crate) const AGAIN: Param =
+    Param::optional("again", Kind::Flag, "A repeat of a recent call does not run. Pass true only to run it again");
 
 /// Keeps part of a tool that comes from the configuration for as long as the built-in ones. Each distinct one is kept
 /// once, and only the operator makes new ones, so little ever builds up.
@@ -209,7 +206,7 @@ impl Listing {
             let (description, needed) = match connections {
                 _ if param.name != CONNECTION.name => (param.description.to_owned(), param.required),
                 // Not an enum: a client that keeps an old list would then refuse a new connection itself.
-                [only] => (format!("Optional, as only {only} fits"), false),
+                [_] => ("Optional".into(), false),
                 several => (format!("One of: {}", several.join(", ")), true),
             };
             let mut schema = match param.kind {
@@ -232,11 +229,8 @@ impl Listing {
         }
         let mut schema: Map<_, _> = match tool.params {
             [Param { kind: Kind::Whole(schema), .. }, ..] => serde_json::from_str(schema).unwrap_or_default(),
-            _ => Map::from_iter([
-                ("type".into(), json!("object")),
-                ("required".into(), required.into()),
-                ("additionalProperties".into(), false.into()),
-            ]),
+            _ if required.is_empty() => Map::from_iter([("type".into(), json!("object"))]),
+            _ => Map::from_iter([("type".into(), json!("object")), ("required".into(), required.into())]),
         };
         schema
             .entry("properties")

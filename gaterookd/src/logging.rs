@@ -14,8 +14,12 @@ pub fn start() {
     // Libraries log whole messages, results included, in forms that masking might not know. No setting lets them.
     let own = filter_fn(|event| event.target().starts_with("gaterook"));
     let format = tracing_subscriber::fmt::layer().with_target(false).with_ansi(io::stderr().is_terminal());
-    let layer = format.with_writer(|| MaskedStderr).with_filter(own);
-    tracing_subscriber::registry().with(wanted.with_env_var("GATEROOK_LOG").from_env_lossy()).with(layer).init();
+    let layer = format.with_writer(|| MaskedStderr);
+    tracing_subscriber::registry()
+        .with(wanted.with_env_var("GATEROOK_LOG").from_env_lossy())
+        .with(own)
+        .with(layer)
+        .init();
 }
 
 pub fn mask_with(masker: Masker) {

@@ -229,7 +229,7 @@ impl Drop for Session {
 pub fn pgbench(url: &str, sql: &str, most: u64, clients: usize, seconds: u64) -> Run {
     let directory = tempfile::tempdir().unwrap();
     let script = format!(
-        "\\set n random(1, {most})\n\\set k :n * 1000\n{}",
+        "\\set n random(1, {most})\n\\set k :n * 1000\n{};\n",
         sql.replace("{n}000", ":k").replace("{n}499", ":k + 499").replace("{n}", ":n")
     );
     std::fs::write(directory.path().join("script"), script).unwrap();

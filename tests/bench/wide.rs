@@ -23,13 +23,15 @@ fn rate(what: &str, run: Run) {
 fn report_query(steps: usize) -> String {
     let step = |i| {
         format!(
-            "s{i} AS (SELECT c.id, c.birth_date, o.status, sum(CASE WHEN o.total > {i} THEN o.total ELSE 0 END) AS spent, \
+            "s{i} AS (SELECT c.id, o.status, sum(CASE WHEN o.total > {i} THEN o.total ELSE 0 END) AS spent, \
              rank() OVER (PARTITION BY o.status ORDER BY max(o.created_at) DESC) AS place, coalesce(count(DISTINCT o.sku), 0) AS kinds \
              FROM customers c JOIN orders o ON o.customer_id = c.id WHERE c.id = {{n}} AND o.currency IN ('USD', 'EUR') \
-             AND NOT EXISTS (SELECT 1 FROM order_events e WHERE e.order_id = o.id AND e.kind = 'hold') GROUP BY c.id, c.birth_date, o.status)"
+             AND NOT EXISTS (SELECT 1 FROM order_events e WHERE e.order_id = o.id AND e.kind = 'hold') GROUP BY c.id, o.status)"
         )
     };
-    let all = Vec::from_iter((0..steps).map(|i| format!("SELECT id, birth_date, status, spent, place FROM s{i}")));
+    let all = Vec::from_iter(
+        (0..steps).map(|i| format!("SELECT id, birth_date, status, spent, place FROM s{i} JOIN customers USING (id)")),
+    );
     format!("WITH {} {}", Vec::from_iter((0..steps).map(step)).join(", "), all.join(" UNION ALL "))
 }
 

@@ -64,6 +64,13 @@ fn a_held_call_gets_its_result_when_the_reviewer_approves_at_the_terminal() {
 }
 
 #[test]
+fn a_sql_endpoints_tools_take_little_of_a_models_context() {
+    let database = Database::sqlite();
+    let listed = Rook::serving(&database).agent().request("tools/list", json!({})).to_string();
+    assert!(listed.contains("sql_execute") && listed.len() < 3000, "{} bytes", listed.len());
+}
+
+#[test]
 fn the_official_python_client_completes_the_job() {
     let python = need!(std::env::var_os("GATEROOK_TEST_PYTHON").or_else(|| missing("the Python MCP client")));
     official_client(&python, &Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/clients/client.py"));

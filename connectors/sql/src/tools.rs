@@ -20,11 +20,10 @@ const DEFAULT_ROWS: u64 = 100;
 const SQL: Param = Param::required(
     "sql",
     Kind::Text { max_bytes: 256 << 10 },
-    "SQL in the connection's own dialect, with values written out. At most 256 KiB",
+    "In the connection's own dialect, with values written out",
 )
 .taking_tags();
-const LIMIT: Param =
-    Param::optional("limit", Kind::Count { least: 1 }, "Most rows to return: 100 by default, up to max_rows");
+const LIMIT: Param = Param::optional("limit", Kind::Count { least: 1 }, "Most rows; 100 by default");
 const PATTERN: Param =
     Param::optional("pattern", Kind::Text { max_bytes: 256 }, "Part of a name, in any case; * matches anything");
 const TABLE: Param = Param::required("table", Kind::Text { max_bytes: 256 }, "A name as sql_list_tables gives it");
@@ -35,30 +34,27 @@ const DESCRIBE_TABLE: &str = "sql_describe_table";
 static TOOLS: [Tool; 4] = [
     Tool {
         name: LIST_TABLES,
-        description: "List a database's tables and views, with estimated rows and comments.",
+        description: "List tables and views, with estimated rows and comments.",
         effect: Effect::Reads,
         params: &[PATTERN],
     },
     Tool {
         name: DESCRIBE_TABLE,
-        description: "Show a table's or view's columns, types, keys, indexes, and foreign keys in both directions.",
+        description: "Show a table's or view's columns, keys, indexes and relations.",
         effect: Effect::Reads,
         params: &[TABLE],
     },
     Tool {
         name: "sql_query",
-        description: "Run one statement that only reads (SELECT, EXPLAIN, SHOW). Values are exact: integers and \
-                      booleans are JSON values, binary is \\x and hex, and the rest is the engine's own text. A cut \
-                      result has truncated: true. A masked value such as ‹email:…› can be sent back as \
-                      in WHERE email = '‹email:…›'.",
+        description: "Run one statement that only reads (SELECT, EXPLAIN, SHOW). Values are exact, with binary as \\x and hex. \
+                      A masked value can be compared with, as in WHERE email = '‹email:…›'.",
         effect: Effect::Reads,
         params: &[SQL, LIMIT],
     },
     Tool {
         name: "sql_execute",
-        description: "Propose a change of data or schema: one statement, or up to 20 separated by semicolons. A person \
-                      reviews it, and then it runs exactly as sent, once, in one transaction. Call this once; if \
-                      the answer is \"pending\", poll approval_status.",
+        description: "Propose a change of data or schema, of up to 20 statements. A person reviews it, and it runs once, in \
+                      one transaction. If the answer is \"pending\", poll approval_status.",
         effect: Effect::Changes,
         params: &[SQL],
     },

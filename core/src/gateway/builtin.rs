@@ -12,26 +12,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 const HANDLE: Param = Param::required("handle", Kind::Text { max_bytes: 64 }, "From the \"pending\" answer");
-const WAIT_SECONDS: Param = Param::optional(
-    "wait_seconds",
-    Kind::Count { least: 0 },
-    "How long to wait for a decision before answering. Usually 20 by default; at most 45",
-);
-const WITHDRAW: Param = Param::optional("withdraw", Kind::Flag, "Take the request back, if it still waits");
+const WAIT_SECONDS: Param = Param::optional("wait_seconds", Kind::Count { least: 0 }, "For a decision; at most 45");
+const WITHDRAW: Param = Param::optional("withdraw", Kind::Flag, "Take the request back");
 
 const LIST_CONNECTIONS: &str = "list_connections";
 static TOOLS: [Tool; 2] = [
     Tool {
         name: LIST_CONNECTIONS,
-        description: "List the systems that you can reach: each one's kind, environment, limits, and the mode of \
-                      each tool (read-only: reads run at once; approval: a person decides; bypass: runs at once).",
+        description: "List the systems that you can reach, their limits, and which tools need approval.",
         effect: Effect::Reads,
         params: &[],
     },
     Tool {
         name: "approval_status",
-        description: "Wait for the outcome of a call that answered \"pending\" or \"running\", or withdraw it. \
-                      Once it is approved, Gaterook runs it and this returns its result.",
+        description: "Wait for the result of a call that answered \"pending\" or \"running\". Gaterook runs it once it is approved.",
         effect: Effect::Reads,
         params: &[HANDLE, WAIT_SECONDS, WITHDRAW],
     },

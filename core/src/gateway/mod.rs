@@ -24,6 +24,7 @@ use crate::mask::Recall;
 use crate::throttle::Throttle;
 use crate::{Approvals, Audit, Catalog, ClientId, Listing, MAX_WAITING, Progress, Reply, Request, Stage};
 use admit::{Admitted, Attempt};
+use futures_util::future::BoxFuture;
 use gaterook_api::{CallId, RequestView, TraceId, Verdict};
 use gaterook_config::Name;
 use parking_lot::Mutex;
@@ -118,12 +119,17 @@ impl Gateway {
         })
     }
 
-    pub async fn call(self: &Arc<Self>, call: Call) -> Result<Reply, UnknownTool> {
+    /// Boxed, as each layer of a transport would otherwise copy all of its state.
+    pub fn call(self: &Arc<Self>, call: Call) -> BoxFuture<'_, Result<Reply, UnknownTool>> {
+        Box::pin(self.answer(call))
+    }
+
+    async fn answer(self: &Arc<Self>, call: Call) -> Result<Reply, UnknownTool> {
         let (catalog, call) = (self.catalog(), search::unwrapped(call));
         let mut attempt = Attempt::new(&catalog, &call)?;
         let mut reply = match self.attempt(&mut attempt).await {
             Ok(reply) => reply,
-            Err(refusal) => self.refuse(&attempt, refusal).await?,
+            Err(refusal) => Box::pin(self.refuse(&attempt, refusal)).await?,
         };
         self.recall.remember(call.client, std::mem::take(&mut reply.text.given));
         Ok(reply)
@@ -132,7 +138,7 @@ impl Gateway {
     async fn attempt(self: &Arc<Self>, attempt: &mut Attempt<'_>) -> Result<Reply, Refusal> {
         let scope = attempt.authenticate()?;
         if let Some(tool) = builtin::find(&attempt.call.tool) {
-            return self.builtin(attempt, scope, tool).await;
+            return Box::pin(self.builtin(attempt, scope, tool)).await;
         }
         let route = attempt.route(scope);
         self.charge(attempt, scope, route.as_ref().map_or(&[], |route| &route.rates))?;
@@ -141,7 +147,7 @@ impl Gateway {
             Admitted { ref plan, decision, .. } if decision.verdict == Verdict::Run && !plan.class.changes() => {
                 self.read(attempt, admitted).await
             }
-            _ => self.store(attempt, admitted).await,
+            _ => Box::pin(self.store(attempt, admitted)).await,
         }
     }
 

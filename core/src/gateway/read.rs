@@ -31,7 +31,7 @@ impl Gateway {
         route.upstream.breaker.observe(&result, Instant::now().into_std());
 
         let masker = &attempt.masker;
-        let Outcome { mut text, completion } = Outcome::new(masker, result, &route.limits, attempt.started);
+        let Outcome { mut text, completion } = Outcome::of(masker, result, route.limits, attempt.started).await;
         if let Some(durable) = durable {
             durable.wait().await?;
         }
@@ -47,6 +47,17 @@ impl Gateway {
 }
 
 impl Outcome {
+    /// A large result is masked on another thread, so that it holds up no other call.
+    pub async fn of(masker: &Masker, result: Result<Output, Fault>, limits: Limits, started: Instant) -> Self {
+        if !result.as_ref().is_ok_and(Output::is_large) {
+            return Self::new(masker, result, &limits, started);
+        }
+        let own = masker.clone();
+        let outcome = tokio::task::spawn_blocking(move || Self::new(&own, result, &limits, started)).await;
+        let lost = || Err(Fault::Unknown("its result was lost as the daemon stopped".into()));
+        outcome.unwrap_or_else(|_| Self::new(masker, lost(), &limits, started))
+    }
+
     pub fn new(masker: &Masker, result: Result<Output, Fault>, limits: &Limits, started: Instant) -> Self {
         let rows_changed = match &result {
             Ok(Output::Changed(steps)) => Step::total(steps),

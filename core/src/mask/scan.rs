@@ -3,20 +3,24 @@
 const ONES: u64 = u64::MAX / 255;
 const HIGH: u64 = ONES * 0x80;
 
+#[inline]
 pub fn to_digit(text: &[u8], from: usize) -> usize {
     until(text, from, |bytes| between(bytes, b'0', b'9'))
 }
 
+#[inline]
 pub fn past_digits(text: &[u8], from: usize) -> usize {
     until(text, from, |bytes| !between(bytes, b'0', b'9'))
 }
 
 /// Past ASCII letters and digits.
+#[inline]
 pub fn past_word(text: &[u8], from: usize) -> usize {
     until(text, from, |bytes| !(between(bytes, b'0', b'9') | between(bytes | (ONES * 0x20), b'a', b'z')))
 }
 
 /// Whether it needs no escape in a JSON string.
+#[inline]
 pub fn is_plain_json(text: &[u8]) -> bool {
     let stops = |bytes| between(bytes, 0, 0x1f) | between(bytes, b'"', b'"') | between(bytes, b'\\', b'\\');
     // The last eight overlap the others, which is quicker than taking the rest one by one.
@@ -30,12 +34,14 @@ pub fn is_plain_json(text: &[u8]) -> bool {
 }
 
 /// Sets the high bit of each byte that is in this ASCII range.
+#[inline]
 fn between(bytes: u64, least: u8, most: u8) -> u64 {
     let low = bytes & !HIGH;
     (low + ONES * u64::from(0x80 - least)) & !(low + ONES * u64::from(0x7f - most)) & !bytes
 }
 
 /// The first byte for which `stops` sets the high bit, or else the text's end.
+#[inline]
 fn until(text: &[u8], mut at: usize, stops: impl Fn(u64) -> u64) -> usize {
     while let Some(bytes) = text[at..].first_chunk() {
         match stops(u64::from_le_bytes(*bytes)) & HIGH {

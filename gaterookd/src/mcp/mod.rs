@@ -45,7 +45,8 @@ impl Session {
     fn tools(&self) -> Vec<Tool> {
         let tool = |listing: gaterook_core::Listing| {
             let reads = listing.effect == Effect::Reads;
-            let hints = ToolAnnotations::new().read_only(reads).destructive(!reads).open_world(false);
+            // A tool that does not only read counts as destructive by default.
+            let hints = ToolAnnotations::new().read_only(reads).open_world(false);
             let tool = Tool::new(listing.name, listing.description, listing.schema).with_annotations(hints);
             if reads { tool } else { tool.with_meta(card::link()) }
         };

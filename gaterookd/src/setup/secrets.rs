@@ -4,21 +4,23 @@ use super::{Commitment, Document, Setup};
 use crate::vault::Keys;
 use gaterook_api::routes::SetSecret;
 use gaterook_api::{ChangesView, Failure, FailureKind, SecretView, Sighting, show};
-use gaterook_config::Name;
+use gaterook_config::{Name, Use};
 use gaterook_core::{Masker, is_weak_secret};
 use secrecy::{ExposeSecret, SecretString};
+use std::collections::BTreeMap;
 
 const MAX_SECRET_BYTES: usize = 64 << 10;
 
 impl Document {
     pub(super) fn secret_views(&self) -> Vec<SecretView> {
+        let mut users = self.users();
         let view = |(name, secret): (&Name, &super::secret::Secret)| SecretView {
             name: name.clone(),
             version: secret.version,
             set_at: secret.set_at,
             is_rotating: secret.is_rotating(),
             is_generated: secret.is_generated,
-            used_by: self.users_of(name),
+            used_by: users.remove(name).unwrap_or_default(),
         };
         self.secrets.iter().map(view).collect()
     }
@@ -45,9 +47,13 @@ impl Document {
         Ok(sightings)
     }
 
-    fn users_of(&self, name: &Name) -> Vec<String> {
-        let uses = self.config.uses().into_iter().filter(|it| it.password.stored() == Some(name));
-        uses.map(|it| it.place).collect()
+    /// The places that use each stored secret.
+    fn users(&self) -> BTreeMap<Name, Vec<String>> {
+        let mut users = BTreeMap::<_, Vec<_>>::new();
+        for Use { place, password, .. } in self.config.uses() {
+            password.stored().into_iter().for_each(|name| users.entry(name.clone()).or_default().push(place.clone()));
+        }
+        users
     }
 
     pub(super) fn must_have_secret(&self, name: &Name) -> Result<(), Failure> {
@@ -72,7 +78,7 @@ impl Setup {
             if must_exist {
                 document.must_have_secret(&name)?;
             }
-            let is_used = !document.users_of(&name).is_empty();
+            let is_used = !document.users().remove(&name).unwrap_or_default().is_empty();
             let secret = document.secrets.entry(name.clone()).or_default();
             if !is_used {
                 secret.unbind();
@@ -87,7 +93,7 @@ impl Setup {
     pub async fn remove_secret(&self, name: &Name) -> Result<ChangesView, Failure> {
         self.edit_secrets(|document| {
             document.must_have_secret(name)?;
-            if let users @ [_, ..] = document.users_of(name).as_slice() {
+            if let users @ [_, ..] = document.users().remove(name).unwrap_or_default().as_slice() {
                 return Err(FailureKind::Conflict.because(format!("secret `{name}` is used by {}", show::list(users))));
             }
             document.secrets.remove(name);
