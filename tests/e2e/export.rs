@@ -149,6 +149,24 @@ fn a_collector_that_was_down_gets_every_record_across_a_restart_and_a_crash() {
 }
 
 #[test]
+fn a_collector_that_is_left_gets_the_last_calls_and_the_change_itself() {
+    let (database, next) = (Database::sqlite(), Collector::start(UP));
+    let rook = Rook::serving(&database);
+    for change in [next.config(), "[audit]".into()] {
+        // The sender rests for longer than the test lasts, so only the final attempt can deliver.
+        let collector = Collector::start(|_| Some(Answer::new(429, "").with("Retry-After", "3600")));
+        rook.apply(&collector.config());
+        doctor_says(&rook, "429");
+        collector.set(UP);
+        rook.agent().query("SELECT 1");
+        rook.apply(&change);
+        let last = number(&rook, "max");
+        eventually("it got the change", || collector.numbers().contains(&last));
+        assert_eq!(Vec::from_iter(collector.numbers().range(..=last).copied()), Vec::from_iter(1..=last));
+    }
+}
+
+#[test]
 fn a_collector_that_never_answers_holds_up_no_call_and_no_stop() {
     let (database, silent) = (Database::sqlite(), TcpListener::bind("127.0.0.1:0").unwrap());
     let mut rook = Rook::serving(&database);

@@ -74,17 +74,31 @@ impl Collector {
 fn judge(status: StatusCode, body: Option<&[u8]>) -> Result<(), String> {
     let answer: Value = body.and_then(|body| serde_json::from_slice(body).ok()).unwrap_or_default();
     let saying = |message: &Value| message.as_str().map(|text| format!(": {text}")).unwrap_or_default();
-    let partial = &answer["partialSuccess"];
-    // A 64-bit number may come as text.
-    let rejected = partial["rejectedLogRecords"].to_string().trim_matches('"').parse::<u64>().unwrap_or(0);
     if !status.is_success() {
-        Err(format!("the collector answered {status}{}", saying(&answer["message"])))
-    } else if !answer.is_object() && body.is_none_or(|body| !body.is_empty()) {
-        Err(format!("the answer was {status} but not OTLP's; is that URL a collector's?"))
-    } else if rejected > 0 {
-        Err(format!("the collector rejected {rejected} of a batch's records{}", saying(&partial["errorMessage"])))
-    } else {
-        Ok(())
+        return Err(format!("the collector answered {status}{}", saying(&answer["message"])));
+    }
+    match if body.is_some_and(<[u8]>::is_empty) { Some(0) } else { rejected(&answer) } {
+        Some(0) => Ok(()),
+        Some(count) => {
+            let why = saying(&answer["partialSuccess"]["errorMessage"]);
+            Err(format!("the collector rejected {count} of a batch's records{why}"))
+        }
+        None => Err(format!("the answer was {status} but not OTLP's; is that URL a collector's?")),
+    }
+}
+
+/// None if it has anything that OTLP's answer has not, since a proxy may say 200 and put its error in the body.
+fn rejected(answer: &Value) -> Option<u64> {
+    let has_only =
+        |it: &Value, keys: &[&str]| it.as_object().is_some_and(|it| it.keys().all(|key| keys.contains(&key.as_str())));
+    let partial = &answer["partialSuccess"];
+    let is_otlp = has_only(answer, &["partialSuccess"])
+        && (partial.is_null() || has_only(partial, &["rejectedLogRecords", "errorMessage"]));
+    match is_otlp.then(|| &partial["rejectedLogRecords"])? {
+        Value::Null => Some(0),
+        // A 64-bit number may come as text.
+        Value::String(count) => count.parse().ok(),
+        count => count.as_u64(),
     }
 }
 
@@ -124,6 +138,8 @@ mod tests {
         assert!(takes(200, "{}") && takes(204, "") && takes(200, r#"{"partialSuccess":{}}"#));
         assert!(takes(200, &partial("\"0\"")) && !takes(200, &partial("\"2\"")) && !takes(200, &partial("2")));
         assert!(!takes(200, "<html>Sign in</html>") && !takes(302, "") && !takes(400, "{}"));
+        assert!(!takes(200, r#"{"error":"unauthorized"}"#) && !takes(200, r#"{"partialSuccess":"no"}"#));
+        assert!(!takes(200, &partial("\"all\"")) && !takes(200, &partial("-1")) && !takes(200, "[]"));
         assert!(judge(StatusCode::OK, None).is_err());
     }
 

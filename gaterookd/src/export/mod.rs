@@ -15,16 +15,22 @@ use std::sync::Arc;
 pub async fn keep_exporting(daemon: &Unlocked) {
     tokio::join!(
         // The revision also rises when a secret does, or the login to the store that holds one.
-        follow(daemon, |document| document.revision, |document| sender::keep_sending(daemon, document)),
-        follow(daemon, |it| it.config.metrics.clone(), |it| metrics::keep_serving(daemon, it.config.metrics.clone()))
+        follow(daemon, |it| it.revision, |it| sender::keep_sending(daemon, it), |it| sender::drain(daemon, it)),
+        follow(
+            daemon,
+            |it| it.config.metrics.clone(),
+            |it| metrics::keep_serving(daemon, it.config.metrics.clone()),
+            |_| async {}
+        )
     );
 }
 
-/// Starts `work` afresh whenever what it depends on changes in the set-up.
-async fn follow<K: PartialEq, F: Future<Output = ()>>(
+/// Starts `work` afresh whenever what it depends on changes in the set-up, once `finish` has had the earlier one.
+async fn follow<K: PartialEq, F: Future<Output = ()>, G: Future<Output = ()>>(
     daemon: &Unlocked,
     depends_on: impl Fn(&Document) -> K,
     work: impl Fn(Arc<Document>) -> F,
+    finish: impl Fn(Arc<Document>) -> G,
 ) {
     let mut changes = daemon.gateway.watch_catalog();
     loop {
@@ -33,7 +39,7 @@ async fn follow<K: PartialEq, F: Future<Output = ()>>(
         let changed =
             async { while changes.changed().await.is_ok() && depends_on(&daemon.setup.document()) == before {} };
         let working = async {
-            work(document).await;
+            work(document.clone()).await;
             std::future::pending().await
         };
         tokio::select! {
@@ -41,5 +47,6 @@ async fn follow<K: PartialEq, F: Future<Output = ()>>(
             () = changed => {}
             () = working => {}
         }
+        finish(document).await;
     }
 }

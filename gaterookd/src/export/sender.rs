@@ -14,6 +14,8 @@ use std::time::Duration;
 /// It looks for records rather than being told of each, so a call has nobody to wake.
 const INTERVAL: Duration = Duration::from_secs(1);
 const LONGEST_REST: Duration = Duration::from_secs(60);
+/// How long a collector that is being left can hold up the next one.
+const LONGEST_DRAIN: Duration = Duration::from_secs(10);
 /// Half of what nginx takes by default.
 const REQUEST_BYTES: usize = 512 << 10;
 
@@ -53,6 +55,24 @@ pub async fn keep_sending(daemon: &Unlocked, document: Arc<Document>) {
             }
             Err(setback) => back_off(daemon, setback, &mut rest).await,
         }
+    }
+}
+
+/// If `earlier`'s collector is being left, it gets what is still due, and with that the record of its being left.
+pub async fn drain(daemon: &Unlocked, earlier: Arc<Document>) {
+    let destination = |document: &Document| document.config.export().map(|it| (it.url.clone(), it.headers.clone()));
+    if destination(&earlier) == destination(&daemon.setup.document()) {
+        return;
+    }
+    let send = async {
+        if let Some(mut sender) = Sender::start(daemon, &earlier).await? {
+            while !sender.step().await? {}
+        }
+        Ok::<_, Setback>(())
+    };
+    // The reason is left out: it may quote a credential that is no longer there to be masked.
+    if !matches!(tokio::time::timeout(LONGEST_DRAIN, send).await, Ok(Ok(()))) {
+        tracing::warn!("the former collector did not take the audit's last records, and is not tried again");
     }
 }
 
