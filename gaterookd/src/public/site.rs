@@ -4,7 +4,7 @@ use super::address::Origin;
 use super::oauth::{self, Queue, page};
 use super::plan::Plan;
 use super::rate::Rate;
-use super::web::{Form, Refusal};
+use super::web::{Form, Refusal, basic_user};
 use crate::daemon::Unlocked;
 use crate::setup::remote::Bearer;
 use axum::body::Bytes;
@@ -92,8 +92,9 @@ impl Site {
                 oauth::register(&self.body(request).await?)
             }
             ("POST", path @ (oauth::TOKEN | oauth::REVOKE)) => {
+                let user = basic_user(request.headers());
                 let (site, form, is_token) =
-                    (self.clone(), Form::parse(&self.body(request).await?)?, path == oauth::TOKEN);
+                    (self.clone(), Form::parse(&self.body(request).await?)?.or_client(user), path == oauth::TOKEN);
                 // In a task of its own, so that an app which hangs up leaves no change of set-up half made.
                 let change = async move { if is_token { site.token(&form).await } else { site.revoke(&form).await } };
                 tokio::spawn(change).await.map_err(Refusal::failed)?

@@ -1,8 +1,9 @@
 //! Parameters and errors as OAuth has them.
 
 use axum::Json;
-use axum::http::{HeaderValue, StatusCode, header};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use data_encoding::BASE64;
 use std::collections::HashMap;
 
 pub struct Refusal {
@@ -47,6 +48,14 @@ impl IntoResponse for Refusal {
     }
 }
 
+/// The user in HTTP Basic. The password is ignored, as no app has one.
+pub fn basic_user(headers: &HeaderMap) -> Option<String> {
+    let given = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ');
+    let (_, encoded) = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"))?;
+    let pair = String::from_utf8(BASE64.decode(encoded.trim().as_bytes()).ok()?).ok()?;
+    url::form_urlencoded::parse(pair.split_once(':')?.0.as_bytes()).next().map(|(user, _)| user.into())
+}
+
 /// A query or a form. A parameter with no value counts as absent.
 pub struct Form(HashMap<String, String>);
 
@@ -59,6 +68,14 @@ impl Form {
             }
         }
         Ok(Self(form))
+    }
+
+    /// Some apps name themselves only in HTTP Basic, even with no secret (RFC 6749, 2.3.1).
+    pub fn or_client(mut self, id: Option<String>) -> Self {
+        if let Some(id) = id {
+            self.0.entry("client_id".into()).or_insert(id);
+        }
+        self
     }
 
     pub fn get(&self, name: &str) -> Option<&str> {

@@ -58,6 +58,8 @@ impl Document {
         self.renew_connections(&earlier);
         self.drop_orphans(&earlier);
         self.end_outdated_bypasses(&earlier);
+        let widened = self.config.endpoints.keys().filter(|name| may_widen(&earlier, &self.config, name));
+        warnings.extend(widened.filter_map(|name| self.widening_warning(name)));
 
         let to_confirm: BTreeSet<_> = new_prod_bypasses(&earlier, &self.config);
         if let Some(name) = to_confirm.difference(&confirmed).next().filter(|_| !dry_run) {
@@ -209,6 +211,28 @@ fn inherit_password(connection: &mut Connection, earlier: Option<&Connection>) -
         connection.password = earlier.password.clone();
     }
     Ok(())
+}
+
+/// Whether an endpoint reaches a new target, or may run something more freely.
+fn may_widen(before: &Config, after: &Config, name: &Name) -> bool {
+    let Some((was, now)) = before.endpoints.get(name).zip(after.endpoints.get(name)) else { return false };
+    let target = |config: &Config, name: &Name| config.connections.get(name).map(Connection::target);
+    let is_new = |name: &Name| !was.connections.contains(name) || target(before, name) != target(after, name);
+    let freedom = |mode: Mode| match mode {
+        Mode::Off => 0,
+        Mode::Approval => 1,
+        Mode::ReadOnly => 2,
+        Mode::Bypass => 3,
+    };
+    // A tool's default is its connector's to say, so the worst is assumed.
+    let is_freer = |tool: &ToolRef| {
+        let [from, to] = [was, now].map(|endpoint| endpoint.modes.get(tool).copied());
+        now.connections.contains(&tool.connection)
+            && freedom(from.unwrap_or(Mode::Off)) < freedom(to.unwrap_or(Mode::ReadOnly))
+    };
+    (was.read_only && !now.read_only)
+        || now.connections.iter().any(is_new)
+        || was.modes.keys().chain(now.modes.keys()).any(is_freer)
 }
 
 /// The prod endpoints on which some tool would newly run unreviewed, or do so against a new target.

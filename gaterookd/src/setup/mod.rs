@@ -57,6 +57,7 @@ pub struct Setup {
     editor: Mutex<Editor>,
     /// Held while a password is changed at its server.
     rotating: Mutex<()>,
+    spending: remote::Spending,
 }
 
 struct Editor {
@@ -88,7 +89,15 @@ impl Setup {
             (Mutex::new(Editor { upstreams, unsaved: Vec::new() }), RwLock::new(Arc::new(document)));
         Arc::new_cyclic(|setup| {
             supplies.setup.get_or_init(|| setup.clone());
-            Self { supplies, store, gateway, document, editor, rotating: Mutex::default() }
+            Self {
+                supplies,
+                store,
+                gateway,
+                document,
+                editor,
+                rotating: Mutex::default(),
+                spending: remote::Spending::default(),
+            }
         })
     }
 
@@ -163,15 +172,16 @@ impl Setup {
             } else if period.is_some() && offer.modes.get(&tool) == Some(&Mode::Bypass) {
                 return Err(FailureKind::Conflict.because("it is in bypass for good; first set the mode to return to"));
             }
+            let warnings = Vec::from_iter(period.and_then(|_| document.widening_warning(&endpoint)));
             let tools = document.overlay.bypasses.entry(endpoint).or_default();
             match period {
                 Some(period) => tools.insert(tool, Timestamp::now() + period.get()),
                 None => tools.remove(&tool),
             };
-            Ok(document.revision)
+            Ok((document.revision, warnings))
         };
-        let (revision, changes) = self.edit(Commitment::Recorded, set).await?;
-        Ok(ChangesView { revision, changes, ..ChangesView::default() })
+        let ((revision, warnings), changes) = self.edit(Commitment::Recorded, set).await?;
+        Ok(ChangesView { revision, changes, warnings, ..ChangesView::default() })
     }
 
     pub async fn resume(&self, what: Pausable) -> Result<(), Failure> {

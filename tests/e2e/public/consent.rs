@@ -110,3 +110,21 @@ fn the_dashboard_lists_a_sign_in_and_takes_its_code() {
     dashboard.sees("n next").sees(&page.id).press("n").sees(&next.id).sees("d deny").press("d").sees("Denied.");
     assert_eq!(app.outcome(&next)["error"], "access_denied");
 }
+
+#[test]
+fn a_stranger_sees_its_own_words_and_only_the_operators_copy_is_masked() {
+    const SECRET: &str = "canary-91d7c0e45b3a";
+    let stage = need!(Stage::new());
+    let (rook, site) = (&stage.rook, stage.publish());
+    assert_eq!(rook.piped(SECRET, &["secret", "set", "spare"]).code, 0);
+    // The second is cut in the middle of the secret.
+    for name in [SECRET.into(), format!("{} {SECRET}", "x".repeat(45))] {
+        let page = site.register(&name).ask();
+        assert_has!(site.get(&page.path).body, format!(">{name:.60}</bdi>"));
+        assert_has!(rook.ok(&["approval", "show", &page.id]), name.replace(SECRET, "‹secret›"));
+    }
+    assert_eq!(stage.audit().matches("‹secret›").count(), 2);
+    rook.never_shows(&SECRET[..14]);
+    let long = json!({"client_name": "x".repeat(201), "redirect_uris": [app::CALLBACK]});
+    assert_eq!(site.post("/oauth/register", &long.to_string()).text("error"), "invalid_client_metadata");
+}

@@ -122,3 +122,56 @@ fn a_token_works_only_where_it_was_issued() {
     let own = site.url.origin().ascii_serialization();
     assert_eq!(list_tools(&site.http(&access), &[("Origin", &own), ("Host", site.url.authority())]), 200);
 }
+
+#[test]
+fn of_two_refreshes_at_once_one_is_put_off_and_only_a_later_one_revokes() {
+    let stage = need!(Stage::new());
+    let app = stage.publish().register("app");
+    let [_, refresh] = app.sign_in(&stage.rook);
+    // Whichever comes first cannot be answered while the store is held.
+    let (store, (answer, answers)) = (stage.rook.store(), std::sync::mpsc::channel());
+    store.execute_batch("BEGIN IMMEDIATE").unwrap();
+    let [access, _] = std::thread::scope(|scope| {
+        (0..2).for_each(|_| _ = scope.spawn(|| answer.send(app.refresh(&refresh, &[])).unwrap()));
+        let put_off = answers.recv().unwrap();
+        store.execute_batch("ROLLBACK").unwrap();
+        assert_eq!((put_off.status, &*put_off.text("error")), (429, "temporarily_unavailable"));
+        tokens(&answers.recv().unwrap())
+    });
+    assert_eq!(app.site.status_for(&access), 200);
+    assert_eq!(app.refresh(&refresh, &[]).text("error"), "invalid_grant");
+    assert_eq!(app.site.status_for(&access), 401);
+}
+
+#[test]
+fn an_app_may_name_itself_in_http_basic_and_the_resource_by_its_origin() {
+    let stage = need!(Stage::new());
+    let app = stage.publish().register("app");
+    let origin = app.site.url.origin().ascii_serialization();
+    assert_eq!(app.authorize(&[("resource", &format!("{origin}/"))]).status, 303);
+    let [_, refresh] = tokens(&app.spend(&app.code(&stage.rook), &[("resource", &origin)]));
+    let refresh_as = |id: &str| {
+        let basic = format!("Basic {}", data_encoding::BASE64.encode(format!("{id}:").as_bytes()));
+        let form = format!("grant_type=refresh_token&refresh_token={refresh}");
+        app.site.send("POST", "/oauth/token", &[("Authorization", &basic)], &form)
+    };
+    assert_eq!(refresh_as("another").text("error"), "invalid_grant");
+    assert_eq!(app.site.status_for(&tokens(&refresh_as(&app.id.replace('.', "%2E")))[0]), 200);
+}
+
+#[test]
+fn widening_an_endpoint_names_its_remote_clients() {
+    let stage = need!(Stage::new());
+    let rook = &stage.rook;
+    let warns = |more: &str| {
+        let applied = rook.apply(&format!("[endpoints.debug]\nenv = 'dev'\n{more}"));
+        applied["warnings"].to_string().contains(r#"remote clients can do on `debug`: remote-app""#)
+    };
+    let (none, shop) = ("connections = []", "connections = ['shop']");
+    assert_eq!([none, shop].map(warns), [false; 2]);
+    stage.publish().register("app").sign_in(rook);
+    let mode = |mode| format!("{shop}\nmodes = {{ 'shop.sql_execute' = '{mode}' }}");
+    assert_eq!([none, shop, shop].map(warns), [false, true, false]);
+    assert_eq!([&*format!("{shop}\nread_only = true"), shop].map(warns), [false, true]);
+    assert_eq!(["off", "bypass", "approval"].map(|it| warns(&mode(it))), [false, true, false]);
+}

@@ -18,7 +18,8 @@ use url::Url;
 
 const REGISTERED: &str = "app.";
 const MAX_REDIRECTS: usize = 10;
-const MAX_NAME_CHARS: usize = 60;
+/// A longer one is refused rather than cut, since part of a secret cannot be masked.
+const MAX_NAME_CHARS: usize = 200;
 
 pub struct App {
     pub name: String,
@@ -44,6 +45,10 @@ impl Metadata {
         let why = "client metadata is a JSON object with redirect_uris, a list of strings, and perhaps a client_name";
         let mut metadata: Self =
             serde_json::from_slice(json).map_err(|_| Refusal::bad("invalid_client_metadata", why))?;
+        if !metadata.client_name.as_deref().is_none_or(fits) {
+            let why = format!("a client_name has {MAX_NAME_CHARS} characters at most");
+            return Err(Refusal::bad("invalid_client_metadata", why));
+        }
         metadata.redirect_uris.retain(|uri| Redirect::parse(uri).is_some());
         match metadata.redirect_uris.len() {
             0 => Err(Refusal::bad("invalid_redirect_uri", Redirect::RULE)),
@@ -60,8 +65,12 @@ impl Metadata {
     }
 }
 
+fn fits(name: &str) -> bool {
+    name.chars().count() <= MAX_NAME_CHARS
+}
+
 fn name(given: &str) -> String {
-    if given.trim().is_empty() { "unnamed app".into() } else { given.trim().chars().take(MAX_NAME_CHARS).collect() }
+    if given.trim().is_empty() { "unnamed app".into() } else { given.into() }
 }
 
 pub fn register(json: &[u8]) -> Result<Response, Refusal> {
@@ -82,7 +91,7 @@ pub fn register(json: &[u8]) -> Result<Response, Refusal> {
 
 fn registered(id: &str) -> Option<App> {
     let mut parts = id.strip_prefix(REGISTERED)?.split('.').skip(1);
-    let given = String::from_utf8(BASE64URL_NOPAD.decode(parts.next()?.as_bytes()).ok()?).ok()?;
+    let given = String::from_utf8(BASE64URL_NOPAD.decode(parts.next()?.as_bytes()).ok()?).ok().filter(|it| fits(it))?;
     Some(App { name: name(&given), publisher: None, redirects: parts.take(MAX_REDIRECTS).map(Into::into).collect() })
 }
 
@@ -102,6 +111,7 @@ impl Site {
         let is_named = self.metadata_origins.iter().any(|origin| origin.has(&url));
         let document = fetch(&url, is_named, self.daemon.tunnels.own_port).await.map_err(|why| {
             // A stranger is not told what a name resolves to here, or what answers there.
+            let id = self.daemon.gateway.catalog().masker.secrets_only(id);
             tracing::warn!("the metadata document {id:.200} was not fetched: {why}");
             invalid("the app's metadata document cannot be fetched; the gateway's log says why")
         })?;

@@ -3,7 +3,7 @@
 //! Only the operator's decision sends a browser on. Were errors sent to the app, anyone could make this address
 //! forward to any other.
 
-use super::consent::{Ask, Progress};
+use super::consent::{Ask, Asker, Progress};
 use super::redirect::Redirect;
 use super::{WAIT, page};
 use crate::public::site::Site;
@@ -39,15 +39,17 @@ impl Site {
             .append_pair("iss", &self.origin.to_string());
         let binding =
             Binding { client_id: client_id.into(), redirect_uri: redirect_uri.into(), challenge: challenge.into() };
-        let app_name = self.daemon.gateway.catalog().masker.secrets_only(&app.name);
-        let ticket = self.enqueue(Ask { app: app_name, publisher: app.publisher, returns_to, back, binding })?;
+        let asker = Asker { app: app.name, publisher: app.publisher, returns_to };
+        let masker = &self.daemon.gateway.catalog().masker;
+        let (own, masked) = (asker.shown(str::to_owned), asker.shown(|text| masker.secrets_only(text)));
+        let ticket = self.enqueue(Ask { own, masked, back, binding })?;
         // To a page of its own, which can be loaded again without asking again.
         Ok(response::Redirect::to(&format!("{WAIT}?ticket={ticket}")).into_response())
     }
 
     pub(in crate::public) fn wait(&self, ticket: &str) -> Response {
         match self.queue.collect(ticket) {
-            Some(Progress::Waiting { id, code, ask }) => page::consent(id, &code, &ask, &self.endpoint),
+            Some(Progress::Waiting { id, code, ask }) => page::consent(id, &code, &ask.own, &self.endpoint),
             Some(Progress::Decided(back)) => response::Redirect::to(back.as_str()).into_response(),
             None => page::refused(self.failures.spend().err().unwrap_or_else(gone)),
         }

@@ -61,9 +61,11 @@ impl Site {
         Json(metadata).into_response()
     }
 
-    /// RFC 8707. An app that names no resource gets the only one.
+    /// RFC 8707. An app that names no resource, or only the origin, gets the only one.
     fn check_resource(&self, form: &Form) -> Result<(), Refusal> {
-        let is_own = |text| Url::parse(text).is_ok_and(|url| url.as_str().trim_end_matches('/') == self.resource);
+        let origin = self.origin.to_string();
+        let own = [self.resource.as_str(), &origin];
+        let is_own = |text| Url::parse(text).is_ok_and(|url| own.contains(&url.as_str().trim_end_matches('/')));
         match form.get("resource").is_none_or(is_own) {
             true => Ok(()),
             false => Err(Refusal::bad("invalid_target", format!("the only resource here is {}", self.resource))),

@@ -1,7 +1,7 @@
 //! The pages that a person sees. They load nothing, take no input, and run only the one script here.
 
 use super::POLL;
-use super::consent::Ask;
+use super::consent::Asker;
 use crate::public::nonce;
 use crate::public::web::Refusal;
 use axum::http::{StatusCode, header};
@@ -18,7 +18,7 @@ fn text(words: &str) -> String {
     one_line(words, 400).chars().map(escape).collect()
 }
 
-pub(super) fn consent(id: CallId, code: &str, ask: &Ask, endpoint: &Name) -> Response {
+pub(super) fn consent(id: CallId, code: &str, ask: &Asker, endpoint: &Name) -> Response {
     let (app, returns_to, (first, second)) = (text(&ask.app), text(&ask.returns_to), code.split_at(4));
     let source =
         ask.publisher.as_ref().map_or("Its own words, unverified".into(), |host| format!("As {} says", text(host)));

@@ -41,6 +41,7 @@ impl Site {
                 "it is unknown, expired or revoked, or does not go with this client_id, redirect_uri or code_verifier",
             ),
             Declined::Replayed => Refusal::bad("invalid_grant", "it was spent before, so its sign-in is now revoked"),
+            Declined::Underway => Refusal::busy("another request is spending this refresh token; use its answer"),
             Declined::TooOften => Refusal::busy("this sign-in has too many tokens that are still good"),
             Declined::Failed(failure) => Refusal::failed(failure),
         })?;

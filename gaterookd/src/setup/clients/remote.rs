@@ -8,7 +8,9 @@ use gaterook_api::{ClientView, Failure, FailureKind, Pausable};
 use gaterook_config::{Env, Name};
 use gaterook_core::{ClientId, sha256};
 use jiff::{SignedDuration, Timestamp};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use std::collections::HashSet;
 
 pub const CODE_LIFE: SignedDuration = SignedDuration::from_mins(5);
 pub const TOKEN_LIFE: SignedDuration = SignedDuration::from_mins(15);
@@ -57,6 +59,7 @@ pub struct Tokens {
 pub enum Declined {
     Unknown,
     Replayed,
+    Underway,
     TooOften,
     Failed(Failure),
 }
@@ -65,6 +68,26 @@ pub enum Bearer {
     Live(ClientId),
     Expired,
     Unknown,
+}
+
+/// The hashes of the refresh tokens whose requests are not yet answered.
+#[derive(Default)]
+pub struct Spending(Mutex<HashSet<String>>);
+
+struct Claim<'a>(&'a Spending, String);
+
+impl Spending {
+    fn claim(&self, token: &str) -> Option<Claim<'_>> {
+        let hash = hash(token);
+        let is_first = self.0.lock().insert(hash.clone());
+        is_first.then(|| Claim(self, hash))
+    }
+}
+
+impl Drop for Claim<'_> {
+    fn drop(&mut self) {
+        self.0.0.lock().remove(&self.1);
+    }
 }
 
 fn hash(text: &str) -> String {
@@ -138,6 +161,14 @@ impl Document {
         self.clients.values().filter(|client| client.is_at(resource)).map(|client| client.view.name.clone()).collect()
     }
 
+    /// For a change that may let an endpoint do more. None if nobody has signed in to it.
+    pub(in crate::setup) fn widening_warning(&self, endpoint: &Name) -> Option<String> {
+        let views = self.clients.values().map(|client| &client.view);
+        let remote = views.filter(|it| it.is_valid() && it.signed_in.is_some() && it.endpoint == *endpoint);
+        let names = Vec::from_iter(remote.map(|it| it.name.as_str())).join(", ");
+        (!names.is_empty()).then(|| format!("this may widen what remote clients can do on `{endpoint}`: {names}"))
+    }
+
     /// A free name after an app's own. The prefix keeps it from passing for a local client.
     pub fn name_for(&self, app: &str) -> Result<Name, Failure> {
         let words = app.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
@@ -188,6 +219,12 @@ impl Setup {
         let client_id = hash(client_id);
         let id = self.document().holder(resource, |_, family| family.client_id == client_id && family.has(&voucher));
         let id = id.ok_or(Declined::Unknown)?;
+        // An app whose calls find their token expired together refreshes for each. Only one gets tokens, so the
+        // family does not fork, and a copy still shows when the loser comes again.
+        let _claim = match voucher {
+            Voucher::Refresh(token) => Some(self.spending.claim(token).ok_or(Declined::Underway)?),
+            Voucher::Code { .. } => None,
+        };
         let renew = |document: &mut Document| {
             let client = document.clients.get_mut(&id).filter(|client| client.is_at(resource));
             Ok(client.ok_or(Declined::Unknown).and_then(|client| client.renew(&voucher)))
