@@ -52,10 +52,16 @@ pub struct Request {
 }
 
 /// How far a request has come.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub struct Stage {
     pub id: CallId,
     pub state: State,
+    pub tool: String,
+    pub connection: Name,
+    pub env: Env,
+    /// The call that it answers ran nothing, as this earlier request is the same action.
+    pub is_repeat: bool,
+    pub expires_at: Timestamp,
     pub created_at: Timestamp,
     pub changed_at: Timestamp,
     /// It can be asked about until then, at least.
@@ -138,9 +144,11 @@ impl Request {
     }
 
     pub(crate) fn stage(&self) -> Stage {
-        let Self { id, state, created_at, .. } = *self;
+        let Self { id, state, env, created_at, expires_at, .. } = *self;
         let kept_until = self.keep_until().unwrap_or(self.expires_at.max(Timestamp::now()) + OUTCOME_KEPT.get());
-        Stage { id, state, created_at, changed_at: self.finished_at.unwrap_or(created_at), kept_until }
+        let (tool, connection) = (self.tool.clone(), self.connection.clone());
+        let changed_at = self.finished_at.unwrap_or(created_at);
+        Stage { id, state, tool, connection, env, is_repeat: false, expires_at, created_at, changed_at, kept_until }
     }
 
     /// When a finished request may be forgotten.

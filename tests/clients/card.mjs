@@ -43,8 +43,10 @@ const page = await browser.newPage({ viewport: { width: 620, height: 220 } });
 const reached = new Set();
 page.on('request', (request) => reached.add(request.url()));
 page.on('pageerror', (error) => reached.add(error.message));
-await page.exposeFunction('callTool', (/** @type {{ name: string }} */ call) => {
+let lost = 0;
+await page.exposeFunction('callTool', (/** @type {{ name: string, arguments?: Record<string, unknown> }} */ call) => {
   reached.add(call.name);
+  if (call.arguments?.withdraw && lost-- > 0) throw new Error('the call was lost');
   return client.callTool(call);
 });
 const bundle = buildSync({ stdin: { contents: HOST, resolveDir: import.meta.dirname }, bundle: true, write: false });
@@ -52,9 +54,12 @@ await page.addScriptTag({ content: bundle.outputFiles[0].text });
 
 const card = page.frameLocator('iframe');
 for await (const line of createInterface({ input: process.stdin })) {
-  const { input, theme, click, until, picture } = JSON.parse(line);
+  const { input, content, theme, click, lose = 0, until, picture } = JSON.parse(line);
+  lost = lose;
   if (input) {
     const result = await client.callTool({ name: 'sql_execute', arguments: input });
+    // As another MCP server could word it.
+    if (content) result.content = [{ type: 'text', text: JSON.stringify(content) }];
     await page.evaluate(`present(${JSON.stringify({ html: resource.text, theme, input, result })})`);
   }
   if (click) await card.getByRole('button', { name: click }).click();

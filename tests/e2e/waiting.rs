@@ -43,9 +43,13 @@ fn the_card_follows_a_request_and_can_decline_but_not_approve() {
         for part in [SHIP, "<img src=//example.invalid/a onerror=alert(1)> safe\\u{202e}", " left", "Nothing has run"] {
             assert_has!(text, part);
         }
+        assert_has!(text, "devsql_execute on shop");
         assert_eq!(card["buttons"], json!(["Decline"]));
         let handle = waiting_handle(&rook);
-        assert_eq!(step(json!({"click": "Decline", "until": "Declined"}))["buttons"], json!([]));
+        assert_eq!(
+            step(json!({"click": "Decline", "lose": u8::from(over_http), "until": "Declined"}))["buttons"],
+            json!([])
+        );
         rook.cannot_approve(&handle, "withdrawn");
         assert_eq!(database.edits(), 0);
 
@@ -54,6 +58,13 @@ fn the_card_follows_a_request_and_can_decline_but_not_approve() {
         let card = step(json!({"until": "Done"}));
         assert_has!(card["text"], "1 changed");
         assert_eq!((&card["reached"], database.edits()), (&json!(["approval_status"]), 1));
+
+        let card = step(json!({"input": {"sql": SHIP}, "theme": "light", "until": "Not run again"}));
+        assert!(!card["text"].as_str().unwrap().contains("changed") && database.edits() == 1, "{card}");
+        let content = json!({"status": "withdrawn", "handle": "job-7"});
+        step(json!({"input": {"sql": SHIP, "again": true}, "content": content, "theme": "light", "until": "Wait"}));
+        rook.ok(&["endpoint", "edit", "debug", "--limit", "calls_per_minute=1"]);
+        step(json!({"click": "Decline", "until": "Declined"}));
         drop(step);
         assert!(app.wait().unwrap().success());
     }
@@ -103,5 +114,33 @@ fn a_client_with_tasks_gets_the_wait_as_one() {
         assert_eq!(get(&mut agent, &cancelled)["status"], "cancelled");
         rook.cannot_approve(&cancelled, "withdrawn");
         assert_eq!(database.edits(), done as i64 + 1);
+    }
+}
+
+#[test]
+fn a_client_over_its_rate_can_still_withdraw_and_only_a_card_is_sent_a_heading() {
+    let database = Database::sqlite();
+    let rook = Rook::serving(&database);
+    let mut agent = Agent::bridge(&rook, "agent", REVISIONS[4]);
+    let [declined, cancelled] = [(); 2].map(|()| agent.propose(SHIP));
+    let mut heading = |name: &str, arguments: Value| {
+        let mut answer = agent.request("tools/call", json!({"name": name, "arguments": arguments}));
+        answer["result"]["_meta"]["gaterook/card"].take()
+    };
+    let read = json!({"sql": "SELECT 1"});
+    assert_eq!(heading("sql_query", read.clone()), Value::Null);
+    rook.ok(&["endpoint", "edit", "debug", "--limit", "calls_per_minute=1"]);
+    assert!((0..200).any(|_| heading("sql_execute", read.clone())["rule"] == "rate-limit"));
+    assert_eq!(heading("sql_query", read), Value::Null);
+
+    let withdraw = json!({"handle": declined, "withdraw": true});
+    let told = heading("approval_status", withdraw.clone());
+    let facts = ["status", "handle", "tool", "connection", "env"].map(|key| &told[key]);
+    assert_eq!(json!(facts), json!(["withdrawn", declined, "sql_execute", "shop", "dev"]));
+    assert_has!(heading("approval_status", withdraw)["message"], "calls a minute");
+    agent.capabilities = json!({"extensions": {"io.modelcontextprotocol/tasks": {}}});
+    assert!(agent.request("tasks/cancel", json!({"taskId": cancelled}))["error"].is_null());
+    for handle in [declined, cancelled] {
+        rook.cannot_approve(&handle, "withdrawn");
     }
 }

@@ -4,7 +4,7 @@ use super::read::Outcome;
 use super::stored::{LONGEST_HOLD, status_reply};
 use super::{Attempt, Gateway, Refusal, search};
 use crate::catalog::{MAX_LISTED, Route, Scope};
-use crate::{Arguments, Decision, Effect, Kind, Listing, Output, Param, Reply, Tool};
+use crate::{Arguments, Decision, Effect, Kind, Listing, Output, Param, Reply, Request, Tool};
 use gaterook_api::audit::{Actor, Event};
 use gaterook_api::{Rule, State, Verdict};
 use serde_json::{Map, Value, json};
@@ -47,8 +47,12 @@ pub(super) fn listings() -> Vec<Listing> {
 
 impl Gateway {
     pub(super) async fn builtin(&self, attempt: &Attempt<'_>, scope: &Scope, tool: &Tool) -> Result<Reply, Refusal> {
-        self.charge(attempt, scope, &[])?;
-        let arguments = Arguments::check(tool.params.iter(), &attempt.call.arguments).map_err(Refusal::bad)?;
+        let arguments = Arguments::check(tool.params.iter(), &attempt.call.arguments).map_err(Refusal::bad);
+        // A limit must not keep a change approvable. Each request was paid for, and can be withdrawn only once.
+        if !self.withdraws(attempt, arguments.as_ref().ok()).await {
+            self.charge(attempt, scope, &[])?;
+        }
+        let arguments = arguments?;
         let output = match tool.name {
             LIST_CONNECTIONS => Output::Document(Map::from_iter([("connections".into(), connections(scope))])),
             name if name == search::SEARCH.name => {
@@ -64,13 +68,20 @@ impl Gateway {
         Ok(Reply { text: outcome.text, is_error, request: None })
     }
 
+    /// Another client's handle gets the same answer as one that never was.
+    async fn own_request(&self, attempt: &Attempt<'_>, given: &Arguments) -> Result<Option<Request>, Refusal> {
+        let Some(id) = given.text(&HANDLE).and_then(|handle| handle.parse().ok()) else { return Ok(None) };
+        Ok(self.request(id).await?.filter(|request| request.client == attempt.call.client))
+    }
+
+    /// Whether the call takes back a request that still waits.
+    async fn withdraws(&self, attempt: &Attempt<'_>, given: Option<&Arguments>) -> bool {
+        let Some(given) = given.filter(|given| given.flag(&WITHDRAW)) else { return false };
+        matches!(self.own_request(attempt, given).await, Ok(Some(Request { state: State::Pending, .. })))
+    }
+
     async fn approval_status(&self, attempt: &Attempt<'_>, scope: &Scope, given: &Arguments) -> Result<Reply, Refusal> {
-        let request = match given.text(&HANDLE).and_then(|handle| handle.parse().ok()) {
-            Some(id) => self.request(id).await?,
-            None => None,
-        };
-        // Another client's handle gets the same answer as one that never was.
-        let request = request.filter(|request| request.client == attempt.call.client).ok_or_else(|| {
+        let request = self.own_request(attempt, given).await?.ok_or_else(|| {
             Refusal::new(Rule::OutOfScope, "you have no request with that handle; outcomes are kept for an hour")
         })?;
         self.record(attempt, RUN, None).await?;

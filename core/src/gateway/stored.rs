@@ -5,7 +5,8 @@ use super::{Admitted, Attempt, Gateway, Journal, Recorded, Refusal};
 use crate::catalog::Route;
 use crate::permit::Listener;
 use crate::{
-    Budget, Decision, Fault, MAX_WAITING, Masked, Masker, Permit, Plan, Reply, Request, StoreError, Submitted, Terms,
+    Budget, Decision, Fault, MAX_WAITING, Masked, Masker, Permit, Plan, Reply, Request, Stage, StoreError, Submitted,
+    Terms,
 };
 use gaterook_api::audit::{Actor, Event, Move};
 use gaterook_api::{Allowance, Rule, State, Verdict};
@@ -198,6 +199,6 @@ pub(super) fn status_reply(masker: &Masker, request: &Request, repeat: bool) -> 
     Reply {
         text: request.outcome.iter().fold(heading, Masked::and),
         is_error: !matches!(request.state, State::Pending | State::Running | State::Completed),
-        request: Some(request.stage()),
+        request: Some(Stage { is_repeat: repeat, ..request.stage() }),
     }
 }

@@ -1,8 +1,8 @@
 //! What comes from other MCP servers: their results in MCP's own shape, their progress, resources and prompts.
 
-use super::Session;
+use super::{Session, card};
 use futures_util::FutureExt;
-use gaterook_core::{Call, Progress, Reply};
+use gaterook_core::{Call, Effect, Progress, Reply};
 use rmcp::model::{CallToolResult, ContentBlock, ProgressNotificationParam};
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer};
@@ -18,7 +18,7 @@ fn parts(reply: &Reply) -> (Value, Map<String, Value>) {
 }
 
 /// `is_a_status` is for an answer to `approval_status`.
-pub fn tool_result(reply: Reply, is_a_status: bool) -> CallToolResult {
+fn tool_result(reply: Reply, is_a_status: bool) -> CallToolResult {
     let result = if reply.is_error { CallToolResult::error } else { CallToolResult::success };
     let Some((Value::Object(mut relayed), heading)) =
         reply.text.is_relayed().then(|| parts(&reply)).filter(|(it, _)| it["content"].is_array())
@@ -41,6 +41,16 @@ pub fn tool_result(reply: Reply, is_a_status: bool) -> CallToolResult {
 }
 
 impl Session {
+    /// The reply to a call of `tool`. See [`tool_result`] for `is_a_status`.
+    pub fn result(&self, reply: Reply, tool: &str, is_a_status: bool) -> CallToolResult {
+        // A tool that is no longer listed may still have a card.
+        let reads = || self.gateway.tools(self.client).iter().any(|it| it.name == tool && it.effect == Effect::Reads);
+        let heading = card::heading(&reply, || is_a_status || !reads());
+        let mut result = tool_result(reply, is_a_status);
+        result.meta = heading;
+        result
+    }
+
     /// Passes on progress, if the client asked for that.
     pub async fn call(&self, mut call: Call, context: &RequestContext<RoleServer>) -> Result<Reply, ErrorData> {
         let unknown = |unknown: gaterook_core::UnknownTool| ErrorData::invalid_params(unknown.to_string(), None);

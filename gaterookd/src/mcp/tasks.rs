@@ -1,6 +1,6 @@
 //! MCP's tasks extension. A task is a stored request by another name, and its id is the handle.
 
-use super::{Session, relay};
+use super::Session;
 use gaterook_api::State;
 use gaterook_core::{Call, Reply, Stage};
 use rmcp::model::{CreateTaskResult, DetailedTask, GetTaskResult, Task, TaskPayload, TaskStatus};
@@ -10,7 +10,7 @@ use serde_json::{Map, json};
 
 const POLL_MILLIS: u64 = 1000;
 
-fn task(stage: Stage) -> Task {
+fn task(stage: &Stage) -> Task {
     let words = match stage.state {
         State::Pending => "Nothing has run yet: a person must review this.".into(),
         state => format!("It is {state}."),
@@ -22,7 +22,7 @@ fn task(stage: Stage) -> Task {
 }
 
 /// None if it has ended already.
-pub fn started(stage: Stage) -> Option<CreateTaskResult> {
+pub fn started(stage: &Stage) -> Option<CreateTaskResult> {
     matches!(stage.state, State::Pending | State::Running).then(|| CreateTaskResult::new(task(stage)))
 }
 
@@ -41,11 +41,11 @@ impl Session {
             State::Withdrawn => TaskPayload::Cancelled,
             // To MCP, a tool that answers with an error has completed too.
             _ => {
-                let mut result = json!(relay::tool_result(self.status(id, false, context).await?, false));
+                let mut result = json!(self.result(self.status(id, false, context).await?, &stage.tool, false));
                 TaskPayload::Completed { result: result.as_object_mut().map(std::mem::take).unwrap_or_default() }
             }
         };
-        Ok(GetTaskResult::new(DetailedTask::new(task(stage), payload)))
+        Ok(GetTaskResult::new(DetailedTask::new(task(&stage), payload)))
     }
 
     /// One that was approved already runs on.

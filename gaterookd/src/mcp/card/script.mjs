@@ -1,5 +1,8 @@
 // Speaks JSON-RPC with the app that shows it, which passes calls on to Gaterook as the agent's own.
-/** @typedef {{ status?: string, handle?: string, expires_at?: string, message?: string, rows_changed?: number, rule?: string }} Answer */
+/**
+ * @typedef {{ status?: string, handle?: string, tool?: string, connection?: string, env?: string, repeat?: boolean,
+ *   expires_at?: string, message?: string | null, rows_changed?: number | null, rule?: string }} Answer
+ */
 
 /** @type {Record<string, string>} */
 const HEADINGS = {
@@ -21,6 +24,7 @@ const RETRY_MS = 5000;
 let shown = {};
 let lastId = 0;
 let isClosed = false;
+let isDeclining = false;
 /** @type {Map<unknown, (result: any) => void>} */
 const awaited = new Map();
 
@@ -39,14 +43,8 @@ const ask = (method, params) =>
 const visible = (text) =>
   text.replace(/(?![\n\t])[\p{Cc}\p{Default_Ignorable_Code_Point}\p{Cf}\p{Zl}\p{Zp}]/gu, (c) => `\\u{${c.codePointAt(0)?.toString(16)}}`);
 
-/** Gaterook's own words are in a result's last block. @type {(result: any) => Answer} */
-function answerIn(result) {
-  try {
-    return JSON.parse(result.content.at(-1).text) ?? {};
-  } catch {
-    return {};
-  }
-}
+/** Never from the content, which another server may have written. @type {(result: any) => Answer} */
+const answerIn = (result) => result?._meta?.['gaterook/card'] ?? {};
 
 /** @param {Record<string, unknown>} action */
 function showAction(action) {
@@ -60,19 +58,25 @@ function showAction(action) {
 /** @param {Answer} answer */
 function show(answer) {
   shown = answer;
-  const { status = '', handle, rows_changed: changed, message = '' } = answer;
+  const { status = '', handle, tool, connection, env = '', repeat, rows_changed: changed, message } = answer;
+  /** @type {Record<string, string>} */
   const notes = {
-    pending: 'Nothing has run. The operator decides in Gaterook.',
+    pending: isDeclining ? 'Declining. It can be approved until Gaterook confirms.' : 'Nothing has run. The operator decides in Gaterook.',
     running: '',
-    completed: changed === undefined ? '' : `${changed} changed.`,
+    completed: typeof changed === 'number' ? `${changed} changed.` : '',
     withdrawn: 'Nothing has run.',
   };
-  // A call that ran at once has nothing to show.
+  // An earlier call's outcome must not pass for this one's.
+  const isEcho = repeat && status !== 'pending';
+  const note = isEcho ? `This call repeats an earlier one, whose status is: ${status}.` : (notes[status] ?? message ?? '');
+  // A read that ran at once has nothing to show.
   part('main').hidden = !Object.hasOwn(HEADINGS, status) || (!handle && status !== 'sent' && status !== 'refused');
-  part('main').dataset.status = status;
-  part('#status').textContent = HEADINGS[status];
-  part('#note').textContent = visible(/** @type {Record<string, string>} */ (notes)[status] ?? message);
-  part('#decline').hidden = status !== 'pending';
+  Object.assign(part('main').dataset, { status: isEcho ? 'repeat' : status, env });
+  part('#status').textContent = isEcho ? 'Not run again' : HEADINGS[status];
+  part('#env').textContent = env;
+  part('#target').textContent = tool ? visible(`${tool} on ${connection}`) : '';
+  part('#note').textContent = visible(note);
+  part('#decline').hidden = status !== 'pending' || isDeclining;
   tick();
 }
 
@@ -86,19 +90,30 @@ function tick() {
 async function update(more) {
   const answer = answerIn(await ask('tools/call', { name: 'approval_status', arguments: { handle: shown.handle, ...more } }));
   if (!isOpen()) return true;
-  if (answer.handle === shown.handle) show(answer);
+  if (answer.handle === shown.handle) show({ ...answer, repeat: shown.repeat });
   // A chat that is opened again may be older than any outcome that is kept.
   else if (answer.rule === 'out-of-scope') show({ ...shown, status: 'unknown', message: 'Gaterook no longer keeps it; see its audit.' });
-  else part('#note').textContent = 'Gaterook did not answer, so this may be out of date.';
+  else {
+    // A refusal's "Nothing has run" is about this question, and not about the request.
+    const why = answer.message?.replace(/^Nothing has run: /, '') ?? 'Gaterook did not answer';
+    part('#note').textContent = visible(`${isDeclining ? 'Not declined yet; trying again' : 'This may be out of date'}: ${why}`);
+  }
   return answer.handle === shown.handle;
 }
 
-async function follow() {
-  while (isOpen()) {
-    const pause = (await update({ wait_seconds: 30 })) ? 250 : RETRY_MS;
+/** Asks until the request has ended. @param {object} more */
+async function follow(more) {
+  while (isOpen() && !isClosed) {
+    const pause = (await update(more)) ? 250 : RETRY_MS;
     await new Promise((resolve) => setTimeout(resolve, pause));
-    if (isClosed) return;
+    if ('withdraw' in more && shown.status !== 'pending') return;
   }
+}
+
+function decline() {
+  isDeclining = true;
+  show(shown);
+  follow({ withdraw: true, wait_seconds: 0 });
 }
 
 /** @param {{ theme?: string }} [context] */
@@ -119,14 +134,14 @@ addEventListener('message', ({ source, data: { id, method, params, result } }) =
     if (!shown.status) show({ status: 'sent' });
   } else if (method === 'ui/notifications/tool-result') {
     show(answerIn(params));
-    if (shown.handle) follow();
+    if (shown.handle) follow({ wait_seconds: 30 });
   } else if (method === 'ui/notifications/tool-cancelled') {
     if (!shown.handle) show({});
   } else if (method === 'ui/notifications/host-context-changed') {
     dress(params);
   }
 });
-part('#decline').addEventListener('click', () => update({ withdraw: true, wait_seconds: 0 }));
+part('#decline').addEventListener('click', decline);
 setInterval(tick, 1000);
 
 const appInfo = { name: 'Gaterook', version: '1' };
