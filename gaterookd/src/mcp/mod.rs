@@ -203,11 +203,11 @@ impl ServerHandler for Handler {
         let is_a_status = request.name == "approval_status";
         let able = context.client_capabilities().unwrap_or_default();
         let is_held = !able.supports_tasks() && !card::is_shown_by(&able);
-        let call = Call { trace, is_held, ..Call::new(*client, request.name, arguments, context.ct.clone()) };
+        let call = Call { trace, is_held, ..Call::new(*client, &*request.name, arguments, context.ct.clone()) };
         let reply = session.call(call, &context).await?;
-        Ok(match reply.request.filter(|_| able.supports_tasks() && !is_a_status).and_then(tasks::started) {
+        Ok(match reply.request.as_ref().filter(|_| able.supports_tasks() && !is_a_status).and_then(tasks::started) {
             Some(task) => CallToolResponse::Task(task),
-            None => relay::tool_result(reply, is_a_status).into(),
+            None => session.result(reply, &request.name, is_a_status).into(),
         })
     }
 
