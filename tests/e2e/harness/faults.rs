@@ -43,8 +43,11 @@ impl Faults {
     }
 
     pub fn start(&self, rook: &mut Rook) {
-        let variables = ["LD_PRELOAD", "FAULTS"].into_iter().zip(&self.variables);
-        rook.start_as(rook.daemon_command().args(["--passphrase-file", "passphrase"]).envs(variables));
+        rook.start_as(self.load_into(rook.daemon_command().args(["--passphrase-file", "passphrase"])));
+    }
+
+    pub fn load_into<'c>(&self, command: &'c mut Command) -> &'c mut Command {
+        command.envs(["LD_PRELOAD", "FAULTS"].into_iter().zip(&self.variables))
     }
 
     pub fn set(&self, fault: Fault, value: i64) {
