@@ -224,9 +224,9 @@ impl Server {
 
     fn parse(product: Product, text: &str) -> Result<Self, Invalid> {
         // An unescaped / ? or # in a password ends the authority early, and part of the password would pass for
-        // a host, a database or an option.
-        let after_authority =
-            text.split_once("//").and_then(|(_, rest)| rest.find(['/', '?', '#']).map(|i| &rest[i..]));
+        // a host, a database or an option. For HTTP, so does a backslash.
+        let ends_authority = |c| "/?#".contains(c) || c == '\\' && product.is_http();
+        let after_authority = text.split_once("//").and_then(|(_, rest)| rest.find(ends_authority).map(|i| &rest[i..]));
         if after_authority.is_some_and(|tail| tail.contains(['@', '#'])) {
             return Err(Invalid(format!("the URL is ambiguous, as @ or # follows its host: {ENCODE_HINT}")));
         }
@@ -405,6 +405,7 @@ mod tests {
             ("postgres://app@h/d?password=a+b%26c", "a+b&c"),
             (r"host=h user=a password='q@7#w/=%z \' \\'", r"q@7#w/=%z ' \"),
             ("jdbc:sqlserver://h;user=a;password={q;}}=%z}", "q;}=%z"),
+            ("jdbc:sqlserver://h:1;user=a@b;Password=q@7", "q@7"),
             ("jdbc:oracle:thin:a/\"q@7#w/%z\"@h/s", "q@7#w/%z"),
         ] {
             let Address::Server(server) = typed.parse().unwrap() else { panic!("{typed}") };
@@ -420,6 +421,8 @@ mod tests {
             "host=h password='canary",
             "host=h password=a canary",
             "jdbc:sqlserver://h;password={canary",
+            "sqlserver://app:12;a=canary@localhost/x",
+            "https://app:12\\canary@localhost/x",
             "postgres:app:canary@localhost/x",
             "postgres://app:12/canary@localhost/x",
             "postgres://app:12?canary=1@localhost/x",

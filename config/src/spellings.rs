@@ -13,6 +13,9 @@ const IDLE_OPTIONS: &str = "allowpublickeyretrieval autoreconnect cacheprepstmts
     appname compressors connecttimeoutms journal maxidletimems maxpoolsize minpoolsize retryreads retrywrites \
     serverselectiontimeoutms sockettimeoutms uuidrepresentation w wtimeoutms";
 
+/// SQL Server's properties whose values may hold an `@`.
+const FREE_TEXT: [&str; 6] = ["user", "username", "password", "database", "databasename", "applicationname"];
+
 pub(crate) fn as_url(text: &str) -> Result<String, Invalid> {
     let has_plus = |option: &str| option.starts_with("password=") && option.contains('+');
     if text.starts_with("jdbc:") && text.split(['?', '&']).any(has_plus) {
@@ -29,7 +32,14 @@ pub(crate) fn as_url(text: &str) -> Result<String, Invalid> {
             if server.contains('\\') {
                 return Err(Invalid::new("a named instance is not looked up; give its port instead"));
             }
-            Ok(format!("{server}?{}", query(properties, ';', ('{', '}'))?))
+            let options = query(properties, ';', ('{', '}'))?;
+            // In sqlserver://app:12;a=b@host, the password would pass for a port and a property.
+            let is_free_text = |key: &str| FREE_TEXT.iter().any(|known| key.eq_ignore_ascii_case(known));
+            let has_stray_at = |pair: &str| pair.contains("%40") && !pair.split('=').next().is_some_and(is_free_text);
+            if server.matches(':').count() > 1 && options.split('&').any(has_stray_at) {
+                return Err(Invalid::new("the URL is ambiguous, as @ follows a ;. Write a ; in the password as %3B"));
+            }
+            Ok(format!("{server}?{options}"))
         }
         (_, Some((key, _))) if key.trim().bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_') => {
             Ok(format!("postgres://?{}", query(text, ' ', ('\'', '\''))?))
