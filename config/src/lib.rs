@@ -16,6 +16,8 @@ pub mod openapi;
 mod password;
 mod path;
 mod period;
+#[cfg(test)]
+mod property_tests;
 mod reference;
 mod services;
 mod spellings;

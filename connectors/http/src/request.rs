@@ -76,3 +76,34 @@ pub fn joined(value: &Value) -> String {
         .as_array()
         .map_or_else(|| show::plain(value), |items| items.iter().map(show::plain).collect::<Vec<_>>().join(","))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use percent_encoding::percent_decode_str;
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+
+    const PATH: &str = r"(/(a|b|é|\.|\.\.|%2e|%2E|%2f|%5c|%25|%61|%20|%09|%|2e|[?#@:;\\ ]){0,3}){1,4}";
+
+    proptest! {
+        #![proptest_config(Config { cases: 5000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn the_path_that_is_sent_is_the_one_that_was_judged_and_lies_under_the_base(text in PATH) {
+            let Ok(path) = Path::parse(&text) else {
+                let is_plain = !text.starts_with("//") && text.chars().all(|c| "/abé?#@:".contains(c));
+                prop_assert!(!is_plain, "it was refused");
+                return Ok(());
+            };
+            let url = Request::new(Method::GET, path.clone()).url(&"https://api.test/v1".parse()?);
+            // As the server reads it.
+            let url: Url = url.as_str().parse()?;
+            prop_assert_eq!((url.host_str(), url.query(), url.fragment()), (Some("api.test"), None, None));
+            let slash = if path.ends_in_slash { "/" } else { "" };
+            let judged: String = path.segments.iter().map(|segment| format!("/{segment}")).collect();
+            prop_assert_eq!(percent_decode_str(url.path()).decode_utf8()?, format!("/v1{judged}{slash}"));
+            prop_assert!(judged.split('/').all(|segment| ![".", ".."].contains(&segment)));
+        }
+    }
+}

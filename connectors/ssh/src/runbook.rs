@@ -159,3 +159,32 @@ fn quoted(word: &str) -> String {
     let inside: String = word.chars().map(|c| if "'\\!".contains(c) { format!(r"'\{c}'") } else { c.into() }).collect();
     format!("'{inside}'")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+    use serde_json::json;
+
+    /// Harmless even if the quoting fails: no letter but x, and no redirection.
+    const VALUE: &str = r#"([x1é '"\\!$`;&|*?~#=(){}+-]|\{a\}|\{b\}){0,8}"#;
+
+    proptest! {
+        #![proptest_config(Config { cases: 300, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn a_real_shell_gets_each_value_as_one_argument_that_is_no_option(a in VALUE, b in VALUE) {
+            let any = json!({"type": "string", "pattern": ".*"});
+            let command = ["printf", r"%s\n", "{a}", "--name={b}", "{a}{b}"];
+            let runbook = json!({"effect": "read", "command": command, "params": {"a": any, "b": any}});
+            let given = Map::from_iter([("a".into(), json!(a)), ("b".into(), json!(b))]);
+            let line = Checked::new(&serde_json::from_value(runbook)?)?.command_line(&given);
+            prop_assert_eq!(line.is_err(), format!("{a}{b}").starts_with(['-', '+']), "{:?}", line);
+            if let Ok(line) = line {
+                let printed = std::process::Command::new("sh").args(["-c", &line]).output()?.stdout;
+                prop_assert_eq!(String::from_utf8(printed)?, format!("{a}\n--name={b}\n{a}{b}\n"));
+            }
+        }
+    }
+}

@@ -1,4 +1,4 @@
-//! A backup's file. docs/credentials.md gives the format.
+//! A backup's file. docs/operations.md gives the format.
 
 use crate::vault::{Keys, Slot, SlotKind};
 use gaterook_api::{Failure, FailureKind};
@@ -92,4 +92,68 @@ pub fn read(mut from: impl BufRead, passphrase: &SecretString, parts: [&mut dyn 
         }
     }
     if from.fill_buf().map_err(unreadable)?.is_empty() { Ok(()) } else { Err(altered()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+    use proptest::sample::Index;
+    use proptest::test_runner::{Config, RngSeed};
+    use std::sync::LazyLock;
+
+    static BACKUPS: LazyLock<[Vec<u8>; 2]> = LazyLock::new(|| [(); 2].map(|()| packed(b"manifest", b"store")));
+
+    fn packed(mut first: &[u8], mut second: &[u8]) -> Vec<u8> {
+        let mut file = Vec::new();
+        write(&mut file, &"passphrase".into(), [&mut first, &mut second]).unwrap();
+        file
+    }
+
+    fn unpacked(file: &[u8]) -> Result<[Vec<u8>; 2], Failure> {
+        let (mut first, mut second) = (Vec::new(), Vec::new());
+        read(file, &"passphrase".into(), [&mut first, &mut second]).map(|()| [first, second])
+    }
+
+    /// Its two lines, and then its chunks.
+    fn pieces(file: &[u8]) -> Vec<Vec<u8>> {
+        let mut pieces: Vec<_> = file.split_inclusive(|byte| *byte == b'\n').take(2).map(Vec::from).collect();
+        let mut rest = &file[pieces.concat().len()..];
+        while let Some(length) = rest.first_chunk() {
+            pieces.push(rest.split_off(..4 + u32::from_be_bytes(*length) as usize).unwrap().into());
+        }
+        pieces
+    }
+
+    #[test]
+    fn parts_come_back_whole_on_either_side_of_a_chunks_end() {
+        for lengths in [[0, CHUNK], [CHUNK - 1, CHUNK + 1]] {
+            let parts = lengths.map(|length| (0..length).map(|i| (i % 251) as u8).collect::<Vec<_>>());
+            assert!(unpacked(&packed(&parts[0], &parts[1])).unwrap() == parts);
+        }
+    }
+
+    proptest! {
+        // Few, as each case stretches the passphrase.
+        #![proptest_config(Config { cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn any_damage_is_refused(damage in 0..8, piece: Index, place: Index, bits in 1..=u8::MAX) {
+            let [mut own, other] = BACKUPS.each_ref().map(|file| pieces(file));
+            // Every backup has the same first line.
+            let i = 1 + piece.index(own.len() - 1);
+            let at = place.index(own[i].len());
+            match damage {
+                0 => own[i][at] ^= bits,
+                1 => own[i].insert(at, bits),
+                2 => _ = own[i].remove(at),
+                3 => own.truncate(i),
+                4 => _ = own.remove(i),
+                5 => own.insert(i, own[i].clone()),
+                6 => own.swap(i - 1, i),
+                _ => own[i].clone_from(&other[i]),
+            }
+            prop_assert!(unpacked(&own.concat()).is_err());
+        }
+    }
 }

@@ -1,6 +1,9 @@
 use super::*;
 use gaterook_config::Env;
 use gaterook_core::Concealment;
+use proptest::collection::vec;
+use proptest::sample::select;
+use proptest::test_runner::{Config, RngSeed};
 use serde_json::json;
 
 /// What a pipeline over `people` does: why it is forbidden, or whether it probes and how each field of `shown` is hidden.
@@ -132,5 +135,62 @@ fn a_masked_field_is_followed_and_no_guess_is_tagged_or_tested() {
         ),
     ] {
         assert_eq!(judge(pipeline, shown.clone()), answer, "{pipeline}");
+    }
+}
+
+/// Each has stages in place of its `@`.
+const NESTS: [&str; 6] = [
+    r#"{"$facet": {"a": [{"$limit": 1}], "b": [@]}}"#,
+    r#"{"$lookup": {"from": "x", "as": "x", "pipeline": [@]}}"#,
+    r#"{"$lookup": {"from": "o", "localField": "a", "foreignField": "b", "as": "x", "pipeline": [@]}}"#,
+    r#"{"$unionWith": {"coll": "o", "pipeline": [@]}}"#,
+    r#"{"$match": {"name": "a"}}, @"#,
+    r#"@, {"$count": "n"}"#,
+];
+const FORBIDDEN: [(&str, &str); 7] = [
+    (r#"{"$out": "x"}"#, "writes"),
+    (r#"{"$merge": {"into": "x"}}"#, "writes"),
+    (r#"{"$match": {"$where": "1"}}"#, "JavaScript"),
+    (r#"{"$unionWith": "PayRoll"}"#, "out of scope"),
+    (r#"{"$lookup": {"from": "wages", "as": "x"}}"#, "out of scope"),
+    (r#"{"$graphLookup": {"from": "payroll"}}"#, "out of scope"),
+    (r#"{"$currentOp": {}}"#, "not a stage"),
+];
+/// Each carries the field `FROM`, or something made of it, to the field `TO`.
+const MOVES: [&str; 14] = [
+    r#"{"$set": {"TO": "$FROM"}}"#,
+    r#"{"$project": {"TO": "$$ROOT.FROM"}}"#,
+    r#"{"$project": {"TO": {"$toUpper": "$FROM"}}}"#,
+    r#"{"$replaceWith": {"TO": "$$CURRENT.FROM"}}"#,
+    r#"{"$set": {"box.in": "$FROM"}}, {"$replaceRoot": {"newRoot": "$box"}}, {"$set": {"TO": "$in"}}"#,
+    r#"{"$group": {"_id": null, "TO": {"$first": "$FROM"}}}"#,
+    r#"{"$group": {"_id": "$FROM"}}, {"$set": {"TO": "$_id"}}"#,
+    r#"{"$set": {"TO": ["$FROM"]}}, {"$unwind": "$TO"}"#,
+    r#"{"$set": {"TO": {"$let": {"vars": {"v": "$FROM"}, "in": "$$v"}}}}"#,
+    r#"{"$set": {"TO": {"$cond": [true, "$FROM", 0]}}}"#,
+    r#"{"$replaceWith": {"$mergeObjects": [{"other": 1}, {"TO": "$FROM"}]}}"#,
+    r#"{"$facet": {"all": [{"$limit": 1}]}}, {"$unwind": "$all"}, {"$set": {"TO": "$all.FROM"}}"#,
+    r#"{"$lookup": {"from": "o", "let": {"v": "$FROM"}, "pipeline": [{"$project": {"w": "$$v"}}], "as": "j"}},
+       {"$set": {"TO": {"$first": "$j.w"}}}"#,
+    r#"{"$unionWith": "o"}, {"$set": {"TO": "$FROM"}}"#,
+];
+
+proptest::proptest! {
+    #![proptest_config(Config { cases: 1000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn a_stage_is_judged_the_same_at_any_depth(nests in vec(select(&NESTS[..]), 0..6), (stage, why) in select(&FORBIDDEN[..])) {
+        let nested = |stage: &str| judge(&nests.iter().fold(stage.to_owned(), |inner, nest| nest.replace('@', &inner)), json!({}));
+        proptest::prop_assert_eq!(nested(r#"{"$skip": 1}"#), "");
+        proptest::prop_assert!(nested(stage).contains(why), "{}", nested(stage));
+    }
+
+    #[test]
+    fn a_masked_field_stays_masked_wherever_it_is_moved(moves in vec(select(&MOVES[..]), 1..6)) {
+        let stages = moves.iter().enumerate().map(|(i, stage)| stage.replace("FROM", &format!("f{i}")).replace("TO", &format!("f{}", i + 1)));
+        let (stages, last) = (stages.collect::<Vec<_>>().join(", "), format!("f{}", moves.len()));
+        let moved = |field| judge(&format!(r#"{{"$project": {{"f0": "${field}"}}}}, {stages}"#), json!({&last: 1}));
+        proptest::prop_assert_eq!(moved("name"), "");
+        proptest::prop_assert!(moved("ssn").contains(&format!("/{last} ")), "{}", moved("ssn"));
     }
 }
