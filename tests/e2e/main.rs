@@ -18,6 +18,7 @@ mod config;
 mod connectors;
 mod contract;
 mod dashboard;
+mod differential;
 mod doctor;
 mod evidence;
 mod export;
