@@ -58,4 +58,6 @@ mod ssh;
 mod stopping;
 mod undo;
 mod undo_property;
+#[cfg(target_os = "linux")]
+mod upgrade;
 mod waiting;

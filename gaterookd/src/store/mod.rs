@@ -11,6 +11,7 @@ pub use writer::{Tx, Writer};
 
 use gaterook_api::{Failure, Home};
 use gaterook_core::StoreError;
+use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags, TransactionBehavior};
 use std::time::Duration;
 
@@ -71,14 +72,19 @@ pub fn reader(home: &Home) -> Result<Connection, Error> {
 fn prepare(mut sql: Connection) -> Result<Connection, Error> {
     // Nobody else should hold a lock, and calls wait behind this.
     sql.busy_timeout(Duration::from_millis(250))?;
+    let version: u32 = sql.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    let Some(migrations) = MIGRATIONS.get(version as usize..) else {
+        // Closing would fold a log that a crash left into the file. An empty log is this connection's own.
+        let log = sql.path().and_then(|path| std::fs::metadata(format!("{path}-wal")).ok());
+        sql.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, log.is_some_and(|log| log.len() > 0))?;
+        return Err(Error::Damaged("a newer Gaterook wrote it; upgrade to open it".into()));
+    };
     // NORMAL leaves the sync after a commit to the writer, which overlaps it with the call.
     sql.execute_batch(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA checkpoint_fullfsync = ON;
          PRAGMA secure_delete = ON; PRAGMA trusted_schema = OFF",
     )?;
-    let version: u32 = sql.pragma_query_value(None, "user_version", |row| row.get(0))?;
-    let newer = || Error::Damaged("a newer Gaterook wrote it; upgrade to open it".into());
-    for (migration, number) in MIGRATIONS.get(version as usize..).ok_or_else(newer)?.iter().zip(version + 1..) {
+    for (migration, number) in migrations.iter().zip(version + 1..) {
         let transaction = sql.transaction_with_behavior(TransactionBehavior::Immediate)?;
         transaction.execute_batch(migration)?;
         transaction.pragma_update(None, "user_version", number)?;
