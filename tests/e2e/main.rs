@@ -33,6 +33,7 @@ mod kubernetes;
 mod limits;
 mod logs;
 mod main_job;
+mod manual;
 mod masking;
 mod mcp;
 mod mongo;
