@@ -1,4 +1,4 @@
-//! SSH and HTTP through the bridge, beside the native client.
+//! SSH, HTTP and Kubernetes through the bridge, beside the native client.
 
 use crate::harness::*;
 use crate::{median, report};
@@ -48,6 +48,8 @@ pub fn run() {
         );
     }
 
+    cluster();
+
     let file = need!(github_openapi());
     rook.ok(&["connection", "add", "api", &Web::start(|_| Answer::new(204, "")).url]);
     let import = || drop(rook.ok(&["connection", "openapi", "api", &file, "--operation", "pulls/*,issues/*"]));
@@ -55,4 +57,16 @@ pub fn run() {
         &format!("importing from GitHub's OpenAPI, of {} MB", std::fs::metadata(&file).unwrap().len() / 1_000_000),
         median(1, import),
     );
+}
+
+fn cluster() {
+    let (kube, path) = (need!(Kube::with("bench")), "/api/v1/namespaces/bench/configmaps");
+    (0..100).for_each(|i| drop(kube.create(path, json!({"metadata": {"name": format!("c{i}")}, "data": {"a": "b"}}))));
+    let rook = kube.serving("dev", "bench", "");
+    let mut agent = rook.agent();
+    for (what, name) in [("one object", Some("c7")), ("a list of 100", None)] {
+        let (path, arguments) = (format!("{path}/{}", name.unwrap_or_default()), json!({"kind": "cm", "name": name}));
+        report(&format!("{what}, from the API server"), median(101, || assert_has!(kube.get(&path), "c7")));
+        report("by k8s_get", median(101, || assert_has!(agent.call("k8s_get", arguments.clone()), "c7")));
+    }
 }

@@ -136,7 +136,7 @@ impl Gateway {
             let result = result.await;
             route.upstream.breaker.observe(&result, Instant::now().into_std());
             let masker = route.masker(&gateway.catalog());
-            let mut outcome = Outcome::new(&masker, result, &limits, started);
+            let mut outcome = Outcome::of(&masker, result, limits, started).await;
             gateway.recall.remember(request.client, std::mem::take(&mut outcome.text.given));
             gateway.finish(journal.request(), outcome).await
         })

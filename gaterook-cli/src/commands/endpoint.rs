@@ -130,6 +130,7 @@ impl ModeCommand {
         }
         // A mode that is set for good also ends any temporary bypass.
         let mut view = context.call(&Bypass { endpoint: endpoint.clone(), tool: tool.clone(), period })?;
+        crate::terminal::warn(&view.warnings);
         if period.is_none() {
             let set = context.edit(Review::None, |config| {
                 find("endpoint", &mut config.endpoints, &endpoint)?.modes.insert(tool, mode);

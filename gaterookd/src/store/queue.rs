@@ -68,10 +68,7 @@ impl Store {
     pub async fn commit(&self, id: CallId, event: Event) -> Result<Durable, StoreError> {
         let ((committed, is_committed), (durable, is_durable)) = (oneshot::channel(), oneshot::channel());
         let entry = Entry { committed: Some(committed), durable: Some(durable), ..Entry::new(Some(id), event) };
-        self.push(false, |queue| queue.entries.push(entry));
-        // The other calls that are ready add theirs first, so that all share one commit.
-        tokio::task::yield_now().await;
-        self.push(true, |_| {});
+        self.push(true, |queue| queue.entries.push(entry));
         is_committed.await.map_err(|_| stopped())??;
         Ok(Durable(is_durable))
     }
@@ -122,9 +119,8 @@ impl Store {
             return;
         }
         add(&mut queue);
-        let has_work = !queue.entries.is_empty() || !queue.jobs.is_empty() || queue.closing;
-        queue.urgent |= urgent && has_work;
-        let wake = has_work && (urgent || queue.asleep);
+        queue.urgent |= urgent;
+        let wake = urgent || queue.asleep;
         drop(queue);
         if wake {
             self.wake.notify_one();
