@@ -33,7 +33,7 @@ await client.connect(
   target.url ? new StreamableHTTPClientTransport(new URL(target.url), { requestInit }) : new StdioClientTransport(target),
 );
 const tool = (await client.listTools()).tools.find(({ name }) => name === 'sql_execute');
-const { resourceUri: uri } = /** @type {{ resourceUri: string }} */ (tool?._meta?.ui);
+const uri = /** @type {{ resourceUri: string } | undefined} */ (tool?._meta?.ui)?.resourceUri ?? '';
 const [resource] = (await client.readResource({ uri })).contents;
 if (!('text' in resource) || resource.mimeType !== 'text/html;profile=mcp-app') throw new Error('it is not an app');
 
