@@ -183,7 +183,10 @@ impl Request {
     /// Covers who would run what, where, and what the reviewer was told about it.
     pub(crate) fn digest_for(&self, route: &Route, class: Class) -> String {
         let facts = (self.id, self.client, &self.endpoint, &route.upstream.name, route.upstream.version, class);
-        let definition = serde_json::json!([facts, route.tool]).to_string();
+        // A tool's prose is left out, so that an upgrade which rewords it ends no request. Another server's is pinned in
+        // its connection, whose version is here.
+        let params = Vec::from_iter(route.tool.params.iter().map(|param| (param.name, param.kind, param.required)));
+        let definition = serde_json::json!([facts, route.tool.name, route.tool.effect, params]).to_string();
         digest(&[definition.as_bytes(), self.arguments.as_bytes()])
     }
 
