@@ -13,9 +13,7 @@ fn waiting_handle(rook: &Rook) -> String {
 fn the_card_follows_a_request_and_can_decline_but_not_approve() {
     let packages =
         need!(node_module("playwright-core").and(node_module("@modelcontextprotocol/ext-apps")).and(node_module("")));
-    let paths = std::env::var_os("PATH").unwrap();
-    let chromium = std::env::split_paths(&paths).map(|directory| directory.join("chromium")).find(|path| path.exists());
-    let chromium = need!(chromium.or_else(|| missing("Chromium")));
+    let chromium = need!(on_path("chromium"));
     let script = tempfile::Builder::new().suffix(".mjs").tempfile_in(format!("{packages}..")).unwrap();
     std::fs::write(&script, include_str!("../clients/card.mjs")).unwrap();
 

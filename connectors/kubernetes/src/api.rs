@@ -3,7 +3,7 @@
 use crate::plugin;
 use gaterook_config::{Connection, Invalid, Server};
 use gaterook_core::Fault;
-use gaterook_net::outbound::because;
+use gaterook_net::outbound::{because, whole_body};
 use gaterook_net::{Access, Login};
 use jiff::Timestamp;
 use reqwest::header::{ACCEPT, CONTENT_TYPE};
@@ -155,14 +155,10 @@ impl Api {
 }
 
 impl Answer {
-    pub async fn read(mut response: Response) -> Result<Self, Fault> {
-        let (status, mut bytes) = (response.status(), Vec::new());
-        while let Some(chunk) = response.chunk().await.map_err(|cause| Fault::Outage(because(cause)))? {
-            bytes.extend(chunk);
-            if bytes.len() > MAX_ANSWER_BYTES {
-                return Err(Fault::Rejected("the cluster's answer is over 32 MiB; narrow it with a selector".into()));
-            }
-        }
+    pub async fn read(response: Response) -> Result<Self, Fault> {
+        let (status, bytes) = (response.status(), whole_body(response, MAX_ANSWER_BYTES).await);
+        let too_long = || Fault::Rejected("the cluster's answer is over 32 MiB; narrow it with a selector".into());
+        let bytes = bytes.map_err(|cause| Fault::Outage(because(cause)))?.ok_or_else(too_long)?;
         match serde_json::from_slice(&bytes).ok().filter(Value::is_object) {
             None if status.is_success() => {
                 Err(Fault::Outage("its URL does not answer as a Kubernetes API does".into()))

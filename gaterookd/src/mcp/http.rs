@@ -5,7 +5,7 @@ use crate::daemon::{Daemon, Unlocked};
 use crate::setup::Credential;
 use axum::body::Body;
 use axum::extract::{Request, State};
-use axum::http::{HeaderValue, Method, StatusCode, header};
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::serve::ListenerExt;
 use axum::{Json, Router};
@@ -110,15 +110,17 @@ fn refusal(status: StatusCode, why: &str) -> Response {
     response
 }
 
+pub fn bearer_token(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+}
+
 fn authenticate(daemon: &Daemon, request: &Request) -> Result<Session, (StatusCode, String)> {
     let endpoint = request.uri().path().strip_prefix("/mcp/").map(|name| name.trim_end_matches('/'));
     let endpoint = endpoint.ok_or_else(|| (StatusCode::NOT_FOUND, "MCP is served at /mcp/ENDPOINT".into()))?;
     let unlocked = daemon.unlocked().map_err(|locked| (StatusCode::SERVICE_UNAVAILABLE, locked.message))?;
-    let header = request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
-    let token =
-        header.and_then(|value| value.split_once(' ')).filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-    let Some((client, view)) = token.and_then(|(_, token)| unlocked.setup.identify(Credential::Token(token.trim())))
-    else {
+    let token = bearer_token(request.headers());
+    let Some((client, view)) = token.and_then(|token| unlocked.setup.identify(Credential::Token(token))) else {
         let why = "the bearer token is missing, unknown, expired or revoked; ask the operator for a new one";
         return Err((StatusCode::UNAUTHORIZED, why.into()));
     };

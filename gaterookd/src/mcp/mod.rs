@@ -8,7 +8,7 @@ mod relay;
 mod socket;
 mod tasks;
 
-pub use http::serve as serve_http;
+pub use http::{bearer_token, serve as serve_http};
 pub use socket::serve as serve_socket;
 
 use axum::http::request::Parts;

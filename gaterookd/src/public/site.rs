@@ -109,8 +109,7 @@ impl Site {
             return Err(Refusal::new(StatusCode::FORBIDDEN, "invalid_request", "web pages cannot call this server"));
         }
         headers.remove(header::ORIGIN);
-        let given = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-        let token = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token.trim());
+        let token = crate::mcp::bearer_token(headers);
         let error = if token.is_some() { r#"error="invalid_token", "# } else { "" };
         match token.map_or(Bearer::Unknown, |token| self.daemon.setup.document().bearer(&self.resource, token)) {
             Bearer::Live(client) => return Ok((self.mcp)(client, request).await),

@@ -45,6 +45,7 @@ pub use upstream::{Fixture, in_tree, python};
 pub use web::{Answer, Seen, Web};
 
 use std::io::Write;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 pub const SHIP: &str = "UPDATE orders SET status = 'shipped', edits = edits + 1 WHERE id = 1001";
@@ -69,6 +70,11 @@ pub fn untested(what: &str) {
 pub fn node_module(path: &str) -> Option<String> {
     let file = std::env::var("GATEROOK_TEST_NODE").map(|directory| format!("{directory}/node_modules/{path}"));
     file.ok().filter(|file| std::path::Path::new(file).exists()).or_else(|| missing(path))
+}
+
+pub fn on_path(program: &str) -> Option<PathBuf> {
+    let found = std::env::split_paths(&std::env::var_os("PATH")?).map(|it| it.join(program)).find(|it| it.exists());
+    found.or_else(|| missing(program))
 }
 
 pub fn github_openapi() -> Option<String> {

@@ -11,14 +11,8 @@ use crate::harness::*;
 use app::{App, Site};
 use serde_json::Value;
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use tempfile::TempDir;
-
-fn on_path(program: &str) -> Option<PathBuf> {
-    let found = std::env::split_paths(&std::env::var_os("PATH")?).map(|it| it.join(program)).find(|it| it.exists());
-    found.or_else(|| missing(program))
-}
 
 /// A process that ends with its test.
 struct Started(Child);

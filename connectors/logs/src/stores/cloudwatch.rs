@@ -1,11 +1,11 @@
 //! Amazon CloudWatch Logs. Each call names one log group, so no pattern can reach another.
 
 use super::client::Client;
-use super::{Ask, Batch, Next, Row, Store, fits};
+use super::{Ask, Batch, Next, Row, Store};
 use crate::backend::Work;
 use crate::pattern::in_any_case;
 use crate::query::Query;
-use gaterook_config::{Connection, Invalid};
+use gaterook_config::{Connection, Invalid, Path};
 use gaterook_core::Fault;
 use gaterook_net::aws::{Ambient, Credentials, Service};
 use gaterook_net::outbound::causes;
@@ -100,7 +100,10 @@ impl CloudWatch {
                 let page: Groups =
                     self.call("DescribeLogGroups", json!({"logGroupNamePrefix": prefix, "nextToken": token}), work)?;
                 all.extend(
-                    page.log_groups.into_iter().map(|group| group.log_group_name).filter(|name| fits(pattern, name)),
+                    page.log_groups
+                        .into_iter()
+                        .map(|group| group.log_group_name)
+                        .filter(|name| Path::matches_in_case(pattern, name)),
                 );
                 token = page.next_token;
                 if token.is_none() {
@@ -122,7 +125,10 @@ impl Store for CloudWatch {
     }
 
     fn is_in_scope(&self, query: &Query) -> Result<bool, Fault> {
-        Ok(query.source.as_ref().is_none_or(|source| self.scope.iter().any(|pattern| fits(pattern, source))))
+        Ok(query
+            .source
+            .as_ref()
+            .is_none_or(|source| self.scope.iter().any(|pattern| Path::matches_in_case(pattern, source))))
     }
 
     fn parts(&self, query: &Query, work: &mut Work) -> Result<Vec<String>, Fault> {

@@ -125,11 +125,6 @@ fn with_fields(message: Option<Value>, fields: Map<String, Value>) -> String {
     Vec::from_iter(message.into_iter().chain(fields)).join(" ")
 }
 
-/// Whether a name fits a pattern in which `*` stands for any run of characters.
-fn fits(pattern: &str, name: &str) -> bool {
-    regex::Regex::new(&format!("^{}$", regex::escape(pattern).replace(r"\*", ".*"))).is_ok_and(|it| it.is_match(name))
-}
-
 struct Served(Arc<dyn Store>);
 
 pub fn backend(connection: &Connection, access: Access) -> Result<Arc<dyn Backend>, Invalid> {

@@ -2,11 +2,11 @@
 
 use super::client::Client;
 use super::fields::Fields;
-use super::{Ask, Batch, Next, Row, Store, fits, sole, with_fields};
+use super::{Ask, Batch, Next, Row, Store, sole, with_fields};
 use crate::backend::Work;
 use crate::query::Query;
 use gaterook_api::show;
-use gaterook_config::{Connection, Invalid, Kind};
+use gaterook_config::{Connection, Invalid, Kind, Path};
 use gaterook_core::Fault;
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -107,7 +107,7 @@ impl Store for OpenSearch {
         let (mut indices, _) = self.survey(&self.scope.join(","), work)?;
         let has_any = !indices.is_empty();
         // A data stream or an alias stands for indices whose own names are out of scope.
-        indices.retain(|index| self.scope.iter().any(|pattern| fits(pattern, index)));
+        indices.retain(|index| self.scope.iter().any(|pattern| Path::matches_in_case(pattern, index)));
         indices.extend(self.scope.iter().filter(|_| has_any).cloned());
         Ok(std::collections::BTreeSet::from_iter(indices)
             .into_iter()
@@ -119,7 +119,7 @@ impl Store for OpenSearch {
     fn is_in_scope(&self, query: &Query) -> Result<bool, Fault> {
         // A pattern that starts with a dot reaches hidden indices, which `*` alone does not.
         let is_within = |source: &str, pattern: &String| {
-            fits(pattern, source) && (!source.starts_with('.') || pattern.starts_with('.'))
+            Path::matches_in_case(pattern, source) && (!source.starts_with('.') || pattern.starts_with('.'))
         };
         Ok(query
             .source

@@ -38,8 +38,7 @@ struct Grant {
 }
 
 fn why(error: AuthError) -> String {
-    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-    causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+    gaterook_net::outbound::causes(&error)
 }
 
 impl SignIn {
